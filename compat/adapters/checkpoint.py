@@ -1,0 +1,66 @@
+"""The files of a checkpoint, in a folder or on the Hub."""
+
+from __future__ import annotations
+
+import json
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, UnsupportedError
+
+_HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only", "proxies")
+_TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes"]
+
+
+def hub_package(name: str) -> Any:
+    if find_spec(name) is None:
+        raise UnsupportedError(f"This needs {name}, which comes with compat's 'hub' extra. Run: pip install {name}")
+    return import_module(name)
+
+
+class Checkpoint:
+    """Takes the keywords that say where the files are out of `options`."""
+
+    def __init__(self, name_or_folder: str | os.PathLike[str], options: dict[str, Any]) -> None:
+        self.name = os.path.expanduser(os.fspath(name_or_folder))
+        self.subfolder: str = options.pop("subfolder", None) or ""
+        self.hub_options = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
+        self.is_folder = os.path.isdir(self.name)
+        is_path = not isinstance(name_or_folder, str) or os.path.isabs(self.name) or self.name.startswith(".")
+        if not self.is_folder and (is_path or os.path.exists(self.name)):
+            raise InputError(f"{self.name} is not a folder. Pass the folder that holds config.json, or a Hub name.")
+
+    def upstream_options(self, token_keyword: str) -> dict[str, Any]:
+        options = {token_keyword if name == "token" else name: value for name, value in self.hub_options.items()}
+        return {**options, "subfolder": self.subfolder} if self.subfolder else options
+
+    def file(self, name: str) -> Path | None:
+        """The file on disk, downloaded if need be, or None if the checkpoint has none of this name."""
+        if self.is_folder:
+            path = Path(self.name, self.subfolder, name)
+            return path if path.is_file() else None
+        hub = hub_package("huggingface_hub")
+        errors = import_module("huggingface_hub.utils")
+        try:
+            return Path(hub.hf_hub_download(self.name, name, subfolder=self.subfolder or None, **self.hub_options))
+        except errors.EntryNotFoundError:  # offline, this also stands for a file that is not in the cache
+            return None
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
+            raise InputError(f"{self.name!r} is neither a folder nor a Hub model that you can read: {error}") from error
+
+    def json(self, name: str) -> dict[str, Any] | None:
+        path = self.file(name)
+        try:
+            return None if path is None else dict(json.loads(path.read_bytes()))
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON: {error}") from error
+
+    def tokenizer_folder(self) -> str:
+        root = self.name
+        if not self.is_folder:
+            patterns = [os.path.join(self.subfolder, pattern) for pattern in _TOKENIZER_FILES]
+            root = hub_package("huggingface_hub").snapshot_download(root, allow_patterns=patterns, **self.hub_options)
+        return os.path.join(root, self.subfolder)

@@ -1,0 +1,55 @@
+"""State of a model or a call that no probe can see, checked on each call."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import torch
+
+from ..native.route import Feeding, Route
+from ..native.tokens import Padding
+from ..native.wrappers import has_virtual_tokens
+from ..probes.profile import Profile
+
+logger = logging.getLogger(__name__.partition(".")[0])
+
+
+def route_now(model: Any, inner: Any, profile: Profile) -> Route:
+    """The probed route, made more cautious where the model's present state demands it."""
+    route = profile.route
+    if route.causal is False:
+        return route._replace(own_prefix=True) if model is not inner and has_virtual_tokens(model) else route
+    if model is not inner and has_virtual_tokens(model):
+        tell_once(profile, "a prompt-learning adapter puts a prefix of its own before the tokens")
+        return _recomputing(route)._replace(own_prefix=True, reuses_encoder=False, loss=route.loss)
+    if inner.training and _loses_cache_in_training(inner):
+        return _recomputing(route)
+    if route.feeding is not Feeding.TOGETHER:
+        tell_once(profile, profile.findings.evidence["route"])
+    return route
+
+
+def rope_regime(profile: Profile, length: int) -> int:
+    return 0 if profile.rope_switch is None else profile.rope_switch.regime(length)
+
+
+def tell_once(profile: Profile, reason: str) -> None:
+    if reason not in profile.told:
+        profile.told.add(reason)
+        logger.warning("%s takes a slow route to stay right: %s.", profile.name, reason)
+
+
+def _recomputing(route: Route) -> Route:
+    return route._replace(
+        feeding=Feeding.RECOMPUTE, positions=False, padded_positions=False, padding=min(route.padding, Padding.RIGHT)
+    )
+
+
+def _loses_cache_in_training(model: Any) -> bool:
+    """Checkpointed layers drop the cache, and LayerDrop leaves layers out of it."""
+    if any(value for name, value in vars(model.config).items() if name.endswith("layerdrop") and name != "encoder_layerdrop"):
+        return True
+    if getattr(model.config, "gradient_checkpointing", False):  # where the switch is from 3.0 to 4.10
+        return True
+    return any(vars(module).get("gradient_checkpointing") for module in torch.nn.Module.modules(model))

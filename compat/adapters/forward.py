@@ -1,0 +1,154 @@
+"""`forward`: run new tokens after a cache."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from ..cache.importing import is_empty
+from ..cache.kvcache import KVCache
+from ..cache.origin import Origin, check_suits
+from ..errors import InputError, UnsupportedError
+from ..inputs import Inputs, InputsLike, named_inputs
+from ..native.calling import Job
+from ..native.feeding import Answer, Request
+from ..native.past import Past
+from ..native.running import run
+from ..native.tokens import Padding, Tokens
+from ..native.wrappers import Weights, is_headless, unwrap, weights_of
+from ..probes.profile import Profile, profile_of
+from ..probes.versions import versions
+from . import arguments
+from .conditions import rope_regime, route_now, tell_once
+from .output import ForwardOutput
+from .sources import decoder_ids_for, take_source
+
+
+def forward(
+    model: Any, inputs: InputsLike | None = None, *, cache: Any = None, donate: bool = False, **kwargs: Any
+) -> ForwardOutput:
+    """Run the new tokens `inputs` after `cache`. The result is that of the uncached forward of all the tokens.
+
+    `attention_mask` may cover the new tokens, or the cache and the new tokens. For an encoder-decoder, `inputs` is
+    the source and `decoder_input_ids` are the new tokens. `donate=True` spends `cache`, so that its memory is freed
+    as the new cache grows. Other keywords are upstream's, in their newest spelling.
+    """
+    inner = unwrap(model)
+    profile, weights, config = profile_of(inner), weights_of(inner), inner.config
+    named = named_inputs(inputs, **kwargs)
+    arguments.check_keywords(named, model, profile)
+    if weights.device is not None:
+        named = named.to(weights.device)
+    handle = as_kvcache(cache, inner)
+    masked = "attention_mask" in named
+    past, request = _take_request(named, handle, inner, profile, weights)
+
+    route = route_now(model, inner, profile)
+    regime = rope_regime(profile, past.tokens.width + request.new.width)
+    if past.state is not None and handle is not None and regime != _regime_of(handle, profile):
+        tell_once(profile, "its rotary frequencies change with the length, so earlier keys are out of date")
+        past = past._replace(state=None)
+    # The longest row sets the frequencies for its whole batch, so past the threshold rows run by length.
+    by_length = regime and (past.tokens.mask is not None or request.new.mask is not None)
+    if by_length:
+        route, past = route._replace(padding=Padding.NONE), past._replace(state=None)
+
+    wants_cache = named.pop("use_cache", True)
+    hidden_states = named.pop("output_hidden_states", config.output_hidden_states)
+    attentions = named.pop("output_attentions", config.output_attentions)
+    if type(hidden_states) is not bool and hidden_states is not None:
+        raise InputError(f"output_hidden_states must be True or False, not {hidden_states!r}.")
+    use_cache = route.caches and not by_length and bool(wants_cache or past.state is not None)
+    job = Job(model, config, route, named, bool(hidden_states), bool(attentions), use_cache, masked)
+    if donate and handle is not None and handle is cache:
+        past, request = handle._spend(past), request._replace(donated=True)
+
+    answer = run(job, past, request, profile.position_limit)
+    output = _output(answer, job, request, inner)
+    if route.causal is not False:
+        output.cache = _next_cache(answer, job, Origin(profile.architecture, weights.dtype, regime), wants_cache)
+    return output
+
+
+def as_kvcache(cache: Any, model: Any) -> KVCache | None:
+    if cache is None or isinstance(cache, KVCache):
+        return cache
+    return None if is_empty(cache) else KVCache.from_native(cache, model)
+
+
+def _regime_of(cache: KVCache, profile: Profile) -> int:
+    known = cache._origin.rope_regime
+    return rope_regime(profile, cache.length) if known is None else known
+
+
+def _take_request(
+    named: Inputs, cache: KVCache | None, model: Any, profile: Profile, weights: Weights
+) -> tuple[Past, Request]:
+    """Remove from `named` all that describes tokens, and check it against the cache."""
+    past = None
+    if cache is not None:
+        past = cache._past
+        check_suits(past, cache._origin, profile, weights.dtype)
+        if weights.device is not None and past.device != weights.device:
+            past = cache.to(weights.device)._past
+    labels, last_rows = arguments.take_labels(named, profile), arguments.take_last_rows(named)
+    # With images or audio among the inputs, ids outside the vocabulary may mark their places.
+    is_multimodal = any(isinstance(item, Tensor) and item.dim() > 3 for item in named.values())
+    vocabulary = None if is_multimodal else weights.vocabulary
+
+    signature, prefix, source = profile.route.signature, "", None
+    if signature.seq2seq and (profile.route.causal is not False or "decoder_input_ids" in named):
+        source = take_source(named, past or Past(Tokens.empty(1)), profile, vocabulary)
+        prefix, vocabulary = "decoder_", getattr(model.config, "decoder_vocab_size", None) or vocabulary
+        if labels is not None and not (past and past.tokens.width) and "decoder_inputs_embeds" not in named:
+            named.setdefault("decoder_input_ids", decoder_ids_for(labels, model, signature.pad_id).to(labels.device))
+    fields = arguments.take_fields(named, prefix, vocabulary)
+    mask = named.pop(prefix + "attention_mask", None)
+    if past is None or not past.tokens.width:
+        # The cache will remember these, and the caller may write to them.
+        fields = {name: field.clone() for name, field in fields.items()}
+        mask = None if mask is None else mask.clone()
+    new = Tokens.of(fields)
+    assumed = cache is not None and cache._origin.mask_assumed
+    past, new = arguments.split_mask(mask, prefix + "attention_mask", new, past or Past(Tokens.empty(new.batch)), assumed)
+    if source is not None:
+        if source.tokens.batch != new.batch:
+            raise InputError(f"The source's batch size is {source.tokens.batch}, but the decoder's is {new.batch}.")
+        past = past._replace(source=source)
+    arguments.check_cache_position(named, past, new)
+    arguments.check_length(past.tokens, new, profile.position_limit, profile.name)
+    if labels is None:
+        return past, Request(new, last_rows=last_rows)
+    if last_rows:
+        raise InputError("labels need the logits of every token, so they cannot go with logits_to_keep.")
+    return past, Request(new, arguments.aligned_labels(labels, new, profile))
+
+
+def _output(answer: Answer, job: Job, request: Request, model: Any) -> ForwardOutput:
+    result = answer.result
+    for name, asked in (("hidden_states", job.hidden_states), ("attentions", job.attentions)):
+        if asked and getattr(result, name) is None:
+            raise UnsupportedError(f"{type(model).__name__} gave no {name} with {versions}. Call without output_{name}.")
+    name = result.main_name or ("last_hidden_state" if is_headless(model) else "logits")
+    main = result.main[:, -request.last_rows :] if request.last_rows and result.main.dim() == 3 else result.main
+    if name not in ("logits", "last_hidden_state") and request.new.padding > job.route.padding:
+        raise UnsupportedError(f"{type(model).__name__} gives {name}, which compat cannot realign. Pad on the right.")
+    output = ForwardOutput()
+    output.logits = main if name == "logits" else None
+    output.last_hidden_state = main if name == "last_hidden_state" else None
+    output.cache = None
+    output.loss = result.loss
+    output.hidden_states = result.hidden_states if job.hidden_states else None
+    output.attentions = result.attentions if job.attentions else None
+    output.native = result.native
+    output._mask = request.new.mask
+    return output
+
+
+def _next_cache(answer: Answer, job: Job, origin: Origin, wants_state: bool) -> KVCache:
+    past = answer.past if wants_state else answer.past._replace(state=None)
+    if any(not name.startswith("output_") for name in job.options):
+        # The tokens alone no longer say what was computed, so they must never be computed again without these.
+        past = past._replace(tokens=past.tokens._replace(fields={}))
+    return KVCache(past, origin, answer.result.cache)

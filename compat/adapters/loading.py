@@ -1,0 +1,153 @@
+"""`load_model` and `load_tokenizer`."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from typing import Any, Iterable, Mapping
+
+import torch
+import transformers
+
+from ..errors import InputError, UnsupportedError
+from ..probes.loader import loader
+from ..probes.versions import reads_pickles_safely, versions
+from . import tasks
+from .checkpoint import Checkpoint
+from .weights import is_pickle, read_weights, refuse_pickle, weight_files
+
+
+def load_model(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    task: str | None = None,
+    dtype: torch.dtype | str | None = None,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Load a model, in evaluation mode. Other keywords are those of `from_pretrained`, in their newest spelling.
+
+    The task defaults to the checkpoint's own head, and the dtype to the checkpoint's own.
+    """
+    checkpoint = Checkpoint(name_or_folder, kwargs)
+    saved = checkpoint.json("config.json")
+    if saved is None:
+        raise InputError(f"{checkpoint.name} has no config.json, or it is not in the cache and the Hub is out of reach.")
+    _check_runnable(checkpoint, saved, trust_remote_code)
+    wanted_dtype = _as_dtype(kwargs.pop("torch_dtype", None) if dtype is None else dtype)
+    wanted_dtype = wanted_dtype or _as_dtype(saved.get("dtype") or saved.get("torch_dtype"))
+    files = weight_files(checkpoint, kwargs.get("variant"), kwargs.get("use_safetensors"))
+    pickles = [name for name in files if is_pickle(name)]
+    is_unsafe = not reads_pickles_safely() or kwargs.get("weights_only") is False
+    if is_unsafe and not allow_pickle:
+        # With PEFT installed, upstream also loads an adapter that lies beside the model.
+        adapter = ["adapter_model.bin"] if checkpoint.file("adapter_model.bin") else []
+        for name in pickles + adapter:
+            raise refuse_pickle(checkpoint, name)
+
+    remote = {"trust_remote_code": trust_remote_code} if loader().remote_code else {}
+    config = kwargs.get("config") or _config(checkpoint, remote)
+    model_class = tasks.model_class(task, config, trust_remote_code)
+    if model_class.__name__.startswith("Auto"):
+        kwargs.update(remote)
+    wants_info = kwargs.pop("output_loading_info", False)
+    # From 4.52 upstream refuses pickles on an older torch, even trusted ones.
+    if loader().downloads and not (pickles and not reads_pickles_safely() and loader().dtype_keyword == "dtype"):
+        kwargs.update(checkpoint.upstream_options(loader().token_keyword))
+        kwargs[loader().dtype_keyword or ""] = wanted_dtype or "auto"
+        model, info = model_class.from_pretrained(checkpoint.name, output_loading_info=True, **kwargs)
+    else:
+        model, info = _from_weights(model_class, config, read_weights(checkpoint, files), wanted_dtype, kwargs)
+    _check_loaded(model, info["missing_keys"], checkpoint, new_head=task is not None)
+    return (model, info) if wants_info else model
+
+
+def load_tokenizer(name_or_folder: str | os.PathLike[str], *, trust_remote_code: bool = False, **kwargs: Any) -> Any:
+    """Load a tokenizer. Other keywords are those of `AutoTokenizer.from_pretrained`."""
+    checkpoint = Checkpoint(name_or_folder, kwargs)
+    if loader().remote_code:
+        kwargs["trust_remote_code"] = trust_remote_code
+    if loader().downloads:
+        options = checkpoint.upstream_options(loader().token_keyword)
+        return transformers.AutoTokenizer.from_pretrained(checkpoint.name, **options, **kwargs)
+    saved = checkpoint.json("config.json")
+    if saved is not None:
+        _check_runnable(checkpoint, saved, trust_remote_code)
+    return transformers.AutoTokenizer.from_pretrained(checkpoint.tokenizer_folder(), **kwargs)
+
+
+def _check_runnable(checkpoint: Checkpoint, saved: Mapping[str, Any], trust_remote_code: bool) -> None:
+    model_type = saved.get("model_type")
+    is_built_in = model_type is None or model_type in transformers.CONFIG_MAPPING
+    # An attention implementation with a slash in its name is a Hub repository of code.
+    names_kernel = any("_implementation" in name and "/" in str(value) for name, value in saved.items())
+    brings_code = names_kernel or (bool(saved.get("auto_map")) and (trust_remote_code or not is_built_in))
+    if brings_code and not trust_remote_code:
+        raise InputError(f"{checkpoint.name} needs code of its own. Read it, then pass trust_remote_code=True.")
+    if brings_code and not loader().remote_code:
+        raise UnsupportedError(f"{checkpoint.name} needs code of its own, which {versions} cannot run. Use 4.17 or later.")
+    if not brings_code and not is_built_in:
+        raise UnsupportedError(f"{checkpoint.name} is a {model_type!r} model, which {versions} lacks. Upgrade transformers.")
+
+
+def _config(checkpoint: Checkpoint, remote: Mapping[str, bool]) -> Any:
+    if remote.get("trust_remote_code") and loader().downloads:
+        options = checkpoint.upstream_options(loader().token_keyword)
+        return transformers.AutoConfig.from_pretrained(checkpoint.name, **options, **remote)
+    return transformers.AutoConfig.from_pretrained(os.path.dirname(checkpoint.file("config.json") or ""), **remote)
+
+
+def _as_dtype(value: torch.dtype | str | None) -> torch.dtype | None:
+    if value is None or value == "auto":
+        return None
+    dtype = getattr(torch, value.replace("torch.", ""), None) if isinstance(value, str) else value
+    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+        raise InputError(f"dtype must be a floating-point type such as torch.float32 or 'bfloat16', not {value!r}.")
+    return dtype
+
+
+def _from_weights(
+    model_class: Any, config: Any, weights: dict[str, torch.Tensor], dtype: torch.dtype | None, options: dict[str, Any]
+) -> tuple[Any, Any]:
+    for name in ("config", "variant", "use_safetensors", "weights_only"):
+        options.pop(name, None)
+    if options.get("attn_implementation") == "eager" and not hasattr(config, "_attn_implementation"):
+        del options["attn_implementation"]  # there is no other before 4.36
+    # Given a config object, upstream hands every other keyword to the model's constructor.
+    overrides = {name: options.pop(name) for name in list(options) if hasattr(config, name)}
+    for name, value in overrides.items():
+        setattr(config, name, value)
+    if options and not loader().downloads:
+        raise UnsupportedError(f"Loading cannot take {sorted(options)} with {versions}. Check the spelling, or upgrade.")
+    dtype = dtype or next(tensor.dtype for tensor in weights.values() if tensor.is_floating_point())
+    keyword = loader().dtype_keyword
+    model, info = model_class.from_pretrained(
+        None, config=config, state_dict=weights, output_loading_info=True, **options, **({keyword: dtype} if keyword else {})
+    )
+    return model if keyword else model.to(dtype), info
+
+
+def _check_loaded(model: Any, missing: Iterable[str], checkpoint: Checkpoint, new_head: bool) -> None:
+    """Upstream only logs that weights were left random."""
+    prefix = model.base_model_prefix + "."
+
+    def short(name: str) -> str:
+        return name[len(prefix) :] if name.startswith(prefix) else name
+
+    absent = set(map(short, missing))
+    if not absent:
+        return
+    aliases = defaultdict(list)
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad:
+            aliases[id(tensor)].append(name)
+    # A tied weight is loaded under any of its names. Early BERTs have a pooler that their heads do not use.
+    left = [names[0] for names in aliases.values() if absent.issuperset(map(short, names)) and "pooler" not in names[0]]
+    if new_head and model.base_model is not model:
+        left = [name for name in left if name.startswith(prefix)]
+    if left:
+        raise InputError(
+            f"{checkpoint.name} has no weights for {', '.join(left[:3])}{' and others' * (len(left) > 3)} of "
+            f"{type(model).__name__} with {versions}, so they would stay random."
+        )

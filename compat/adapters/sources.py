@@ -1,0 +1,99 @@
+"""The encoder's side of an encoder-decoder call, and where its decoder starts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..inputs import Inputs
+from ..native.feeding import IGNORED_LABEL
+from ..native.past import Past, Source, packed
+from ..native.state import Attention
+from ..native.tokens import Padding, Tokens
+from ..probes.profile import Profile
+from .arguments import check_length, split_mask, take_fields
+
+
+def take_source(named: Inputs, past: Past, profile: Profile, vocabulary: int | None) -> Source:
+    """The source of this call: the cache's own if it has one, which a source given beside it must equal."""
+    given = _given_source(named, vocabulary)
+    if given is None:
+        if past.source is None:
+            raise InputError(f"{profile.name} needs a source as inputs, unless its cache remembers one.")
+        return past.source
+    if past.source is not None:
+        if not _is_same(given, past.source):
+            raise InputError(
+                "The cache was computed for another source, or for another batch size. Pass the same source, "
+                "or None for inputs; a new source needs a new cache."
+            )
+        return past.source
+    tokens = given.tokens
+    if isinstance(past.state, Attention):
+        # A native cache comes without its source; its cross-attention keys are in the caller's columns.
+        cross = past.state.layers[0].tensors[2]
+        if (len(cross), cross.shape[2]) != (tokens.batch, tokens.width):
+            raise InputError(f"The cache was computed for another source, of shape [{len(cross)}, {cross.shape[2]}].")
+        return given
+    if given.states is not None:
+        return given
+    limit = profile.source_limit
+    check_length(Tokens.empty(tokens.batch), tokens, limit, f"{profile.name}'s encoder")
+    if not min(tokens.counts()):
+        raise InputError("A row of the source has no real token.")
+    # Encoders count positions from the first column, so padding must come last.
+    if tokens.padding > Padding.RIGHT or (limit is not None and tokens.width > limit):
+        return Source(packed(tokens, profile.route.signature.pad_id))
+    return Source(tokens.map(torch.clone, tokens.batch, tokens.width))
+
+
+def decoder_ids_for(labels: Tensor, model: Any, pad_id: int) -> Tensor:
+    """The labels shifted right. Each release of BART before 4.1 has a rule of its own, so this is done here."""
+    if hasattr(model, "prepare_decoder_input_ids_from_labels"):
+        shifted: Tensor = model.prepare_decoder_input_ids_from_labels(labels=labels.clone())
+        return shifted
+    start = labels.new_full((len(labels), 1), decoder_start(model.config))
+    return torch.cat([start, labels[:, :-1].masked_fill(labels[:, :-1] == IGNORED_LABEL, pad_id)], 1)
+
+
+def decoder_start(config: Any) -> int:
+    # Some multilingual BART checkpoints define only the last of these.
+    for name in ("decoder_start_token_id", "bos_token_id", "eos_token_id"):
+        token = getattr(config, name, None)
+        if isinstance(token, int):
+            return token
+    raise InputError("The model's config has no decoder_start_token_id. Set it, or pass decoder_input_ids.")
+
+
+def _given_source(named: Inputs, vocabulary: int | None) -> Source | None:
+    mask, encoded = named.pop("attention_mask", None), named.pop("encoder_outputs", None)
+    states = encoded if encoded is None or isinstance(encoded, Tensor) else encoded[0]
+    if "input_ids" in named or "inputs_embeds" in named:
+        tokens = Tokens.of(take_fields(named, "", vocabulary))
+    elif states is not None:
+        tokens = Tokens({}, None, *states.shape[:2])
+    elif mask is None:
+        return None
+    else:
+        raise InputError("attention_mask is the source's mask, but no source was given. Use decoder_attention_mask.")
+    _, tokens = split_mask(mask, "attention_mask", tokens, Past(Tokens.empty(tokens.batch)), assumed=False)
+    return Source(tokens, states)
+
+
+def _is_same(given: Source, kept: Source) -> bool:
+    first, second = given.tokens, kept.tokens
+    if first.batch != second.batch or first.counts() != second.counts():
+        return False
+    if given.states is not None:
+        return kept.states is not None and torch.equal(given.states, kept.states)
+    if first.fields.keys() != second.fields.keys():
+        return False
+    return all(torch.equal(_real(first, name), _real(second, name)) for name in first.fields)
+
+
+def _real(tokens: Tokens, name: str) -> Tensor:
+    field = tokens.fields[name]
+    return field.flatten(0, 1) if tokens.mask is None else field[tokens.mask == 1]

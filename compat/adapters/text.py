@@ -1,0 +1,137 @@
+"""Text to ids and back."""
+
+from __future__ import annotations
+
+import inspect
+from functools import lru_cache
+from typing import Any, Mapping, Sequence
+
+import torch
+
+from ..errors import InputError, suggestion
+from ..inputs import Inputs, InputsLike, named_inputs
+from .old_tokenizers import encode_one_by_one, mended
+
+_FILLERS: dict[str, Any] = {"special_tokens_mask": 1, "offset_mapping": (0, 0)}
+
+
+def encode(
+    tokenizer: Any,
+    text: str | Sequence[str],
+    *,
+    text_pair: str | Sequence[str] | None = None,
+    padding: bool | str | None = None,
+    padding_side: str = "right",
+    pad_to_multiple_of: int | None = None,
+    max_length: int | None = None,
+    truncation: bool | str | None = None,
+    **options: Any,
+) -> Inputs:
+    """2-D `input_ids` and `attention_mask` for a text or a batch of texts. Other keywords are the tokenizer's.
+
+    A batch is padded even if the tokenizer has no pad token. `token_type_ids` come too where they tell a pair apart.
+    """
+    if options.pop("return_tensors", "pt") != "pt":
+        raise InputError("compat.encode returns torch tensors, so return_tensors can only be 'pt'.")
+    _check_options(options, type(tokenizer), "__call__" if callable(tokenizer) else "encode_plus")
+    in_words = bool(options.get("is_split_into_words"))
+    texts = _as_batch(text, "text", in_words)
+    pairs = None if text_pair is None else _as_batch(text_pair, "text_pair", in_words)
+    if pairs is not None and len(pairs) != len(texts):
+        raise InputError(f"There are {len(texts)} texts, but text_pair has {len(pairs)}.")
+    if truncation is None:  # upstream's rule: a max_length that is not there for padding cuts the text
+        truncation = max_length is not None and not padding
+    options["truncation"] = truncation != "do_not_truncate" and truncation
+    if options["truncation"] and max_length is not None:
+        options["max_length"] = max_length
+
+    own = mended(tokenizer)
+    rows = dict(own(texts, pairs, **options) if callable(own) else encode_one_by_one(own, texts, pairs, **options))
+    # GPT-2's tokenizer gives token types to 2.11, and the model would add an embedding for them.
+    tells_pairs_apart = "byte_encoder" not in vars(tokenizer) and any(map(any, rows.get("token_type_ids", ())))
+    if not (tells_pairs_apart or options.get("return_token_type_ids")):
+        rows.pop("token_type_ids", None)
+    if padding == "max_length" and max_length is None:
+        raise InputError("padding='max_length' needs max_length.")
+    return padded(tokenizer, rows, padding, padding_side, max_length, pad_to_multiple_of)
+
+
+def padded(
+    tokenizer: Any,
+    rows: Mapping[str, Any],
+    padding: bool | str | None,
+    side: str,
+    max_length: int | None = None,
+    multiple: int | None = None,
+) -> Inputs:
+    """Upstream pads only with a pad token, and takes the side from the tokenizer before 4.45."""
+    if side not in ("left", "right"):
+        raise InputError(f"padding_side must be 'left' or 'right', not {side!r}.")
+    if padding not in (None, True, False, "longest", "max_length", "do_not_pad"):
+        raise InputError(f"padding must be True, False, 'longest' or 'max_length', not {padding!r}.")
+    lengths = [len(ids) for ids in rows["input_ids"]]
+    width = max(lengths)
+    if padding in (False, "do_not_pad") and min(lengths) != width:
+        raise InputError("The texts differ in length, so they cannot form a tensor without padding.")
+    if padding == "max_length":
+        width = max(width, max_length or 0)
+    width += -width % (multiple or 1)
+    fillers = {**_FILLERS, "input_ids": _pad_id(tokenizer) if min(lengths) != width else 0}
+    result = Inputs()
+    for name, values in {**rows, "attention_mask": [[1] * length for length in lengths]}.items():
+        if isinstance(values[0], list):
+            gaps = [[fillers.get(name, 0)] * (width - len(row)) for row in values]
+            values = [gap + row if side == "left" else row + gap for row, gap in zip(values, gaps)]
+        result[name] = torch.tensor(values, dtype=torch.long)
+    return result
+
+
+def decode(tokenizer: Any, ids: InputsLike, **options: Any) -> str | list[str]:
+    """A flat sequence of ids gives one string, and a batch gives a list. Masked padding is left out."""
+    _check_options(options, type(tokenizer), "decode")
+    # The default flipped in 4.45; leaving the text alone is the choice that round-trips.
+    options.setdefault("clean_up_tokenization_spaces", False)
+    given = ids["input_ids"] if isinstance(ids, Mapping) else ids
+    is_flat = given.ndim <= 1 if hasattr(given, "ndim") else not any(getattr(row, "ndim", isinstance(row, (list, tuple))) for row in given)
+    named = named_inputs(given.reshape(1) if getattr(given, "ndim", 1) == 0 else ids)
+    rows = named["input_ids"].tolist()
+    if "attention_mask" in named:
+        masks = named["attention_mask"].tolist()
+        rows = [[token for token, real in zip(row, mask) if real] for row, mask in zip(rows, masks)]
+    if any(token < 0 for row in rows for token in row):
+        raise InputError("ids holds a negative number. Remove the -100 of ignored labels before decoding.")
+    texts = [tokenizer.decode(row, **options) for row in rows]
+    return texts[0] if is_flat else texts
+
+
+def _as_batch(text: Any, name: str, in_words: bool) -> list[Any]:
+    if isinstance(text, str):
+        return [text]
+    items = list(text) if isinstance(text, (list, tuple)) else []
+    if items and all(isinstance(item, str) for item in items):
+        return [items] if in_words else items
+    if items and in_words:
+        return items
+    raise InputError(f"{name} must be a string or a non-empty list of strings, not {text!r:.80}.")
+
+
+def _pad_id(tokenizer: Any) -> int:
+    # The mask hides it, so any valid id will do. Asking for an unset token's id logs an error to 4.33.
+    known = tokenizer.special_tokens_map
+    token = known.get("pad_token") or known.get("eos_token")
+    return 0 if token is None else int(tokenizer.convert_tokens_to_ids(str(token)))
+
+
+def _check_options(options: Mapping[str, Any], owner: Any, method: str) -> None:
+    """Tokenizers swallow a keyword that they do not know."""
+    known = _parameters(owner, method)
+    for name in options:
+        if name not in known:
+            raise InputError(f"{owner.__name__} takes no keyword {name!r} on this release. {suggestion(name, known)}")
+
+
+@lru_cache(maxsize=None)
+def _parameters(owner: type, method: str) -> frozenset[str]:
+    functions = [vars(parent)[method] for parent in owner.__mro__ if method in vars(parent)]
+    names = {name for function in functions for name in inspect.signature(function).parameters}
+    return frozenset(names - {"self", "args", "kwargs", "pad_to_max_length", "truncation_strategy"})

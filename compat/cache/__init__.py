@@ -1,0 +1,1 @@
+"""`KVCache`: a cache as a value."""

@@ -1,0 +1,198 @@
+"""The public cache."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError, UnsupportedError
+from ..inputs import as_tensor
+from ..native.layer import Layer
+from ..native.layouts import TUPLES
+from ..native.past import Past
+from ..native.state import Attention, Opaque, pick_rows, write_state
+from ..native.storage import held_bytes
+from ..native.wrappers import unwrap, weights_of
+from ..probes.profile import profile_of
+from .importing import past_from_native, past_from_tuples
+from .origin import Origin, check_geometry, check_suits
+
+
+class KVCache:
+    """What a model has computed for some tokens. It is a value: no call changes it, so it can be used many times.
+
+    Its tensors are shared between forks and must not be written to. Get one from `compat.forward`, `from_native`
+    or `from_tuples`.
+    """
+
+    __slots__ = ("_held", "_origin", "_returned")
+
+    def __init__(self, past: Past, origin: Origin, returned: Any = None) -> None:
+        self._held: Past | None = past
+        self._origin = origin
+        self._returned = returned  # the native cache in the same output, which holds the same tensors
+
+    @property
+    def _past(self) -> Past:
+        if self._held is None:
+            raise InputError("This cache was spent by donate=True. Use the cache that that call returned.")
+        return self._held
+
+    @property
+    def length(self) -> int:
+        """The number of tokens in each row, padding included."""
+        return self._past.tokens.width
+
+    @property
+    def batch_size(self) -> int:
+        return self._past.tokens.batch
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its computed tensors keep alive. A view counts the whole of its storage, once."""
+        return held_bytes(self._past.tensors())
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """Each layer's `keys` and `values`, as [batch, heads, length, dim]. A cache of tokens alone has none."""
+        state = self._past.state
+        if isinstance(state, Opaque):
+            raise UnsupportedError(f"This cache's {type(state.native).__name__} is not plain keys and values.")
+        return () if state is None else tuple(state.layers)
+
+    @property
+    def input_ids(self) -> Tensor | None:
+        """The cached tokens, or None if they are not known."""
+        return self._past.tokens.fields.get("input_ids")
+
+    @property
+    def attention_mask(self) -> Tensor:
+        past = self._past
+        return past.tokens.full_mask(past.device)
+
+    def keep(self, length: int) -> KVCache:
+        """The first `length` tokens, as views."""
+        length = self._count(length, "keep")
+        return self._derived(self._past if length == self.length else self._past.keep(length), "keep")
+
+    def drop(self, count: int) -> KVCache:
+        """Without the last `count` tokens, as views."""
+        return self.keep(self.length - self._count(count, "drop"))
+
+    def repeat(self, times: int) -> KVCache:
+        """Each row `times` times in a run. A single row is repeated without a copy."""
+        times, batch = _integer(times, "repeat"), self.batch_size
+        if times < 1:
+            raise InputError(f"repeat needs a count of at least 1, not {times}.")
+        if times == 1:
+            return self._derived(self._past, "repeat")
+        if batch == 1:
+            return self._derived(self._past.rows(lambda tensor: tensor.expand(times, *tensor.shape[1:]), times), "repeat")
+        return self.select([row for row in range(batch) for _ in range(times)])
+
+    def select(self, rows: int | slice | Sequence[int] | Tensor) -> KVCache:
+        """The given rows, in the given order: indices, a slice or a boolean mask."""
+        batch = self.batch_size
+        index = torch.tensor(range(batch)[rows]) if isinstance(rows, slice) else as_tensor(rows, "rows")
+        if index.dtype == torch.bool and index.shape == (batch,):
+            index = index.long().nonzero()[:, 0]
+        if not index.numel() or index.dim() > 1 or index.is_floating_point() or index.dtype == torch.bool:
+            raise InputError(f"select needs at least one row, as integers or a mask of {batch} booleans, not {rows}.")
+        index = index.long().reshape(-1)
+        if int(index.min()) < -batch or int(index.max()) >= batch:
+            raise InputError(f"select was given the rows {index.tolist()}, but the cache's batch size is {batch}.")
+        index = torch.where(index < 0, index + batch, index)
+        return self._derived(self._past.rows(pick_rows(index), len(index)), "select")
+
+    def to(self, *targets: Any, device: Any = None, dtype: torch.dtype | None = None) -> KVCache:
+        """On another device, in another floating-point dtype, or both."""
+        for target in targets:
+            device, dtype = (device, target) if isinstance(target, torch.dtype) else (target, dtype)
+        if dtype is not None and not dtype.is_floating_point:
+            raise InputError(f"A cache holds floating-point numbers, so it cannot be converted to {dtype}.")
+
+        def moved(tensor: Tensor) -> Tensor:
+            own_dtype = dtype if dtype is not None and tensor.is_floating_point() else tensor.dtype
+            return tensor.to(tensor.device if device is None else device, own_dtype)
+
+        return KVCache(self._past.map(moved), self._origin._replace(dtype=dtype or self._origin.dtype))
+
+    @classmethod
+    def from_native(cls, native: Any, model: Any, *, input_ids: Any = None, attention_mask: Any = None) -> KVCache:
+        """From a cache that `model` returned. `native` is never updated, and later changes to it do not reach this."""
+        profile = profile_of(unwrap(model))
+        past = past_from_native(native, profile, input_ids, attention_mask)
+        check_geometry(past, profile)
+        return cls(past, Origin(profile.architecture, _dtype_of(past), mask_assumed=attention_mask is None))
+
+    @classmethod
+    def from_tuples(
+        cls, pairs: Iterable[Sequence[Tensor]], *, input_ids: Any = None, attention_mask: Any = None
+    ) -> KVCache:
+        """From `(keys, values)` for each layer; an encoder-decoder's layers add the cross-attention pair."""
+        past = past_from_tuples(pairs, input_ids, attention_mask)
+        return cls(past, Origin(dtype=_dtype_of(past), mask_assumed=attention_mask is None))
+
+    def to_native(self, model: Any) -> Any:
+        """A new cache of the kind that `model` takes on this release, which the model is free to change."""
+        inner = unwrap(model)
+        profile, past = profile_of(inner), self._past
+        check_suits(past, self._origin, profile, weights_of(inner).dtype)
+        if not self.length:
+            return None
+        route = profile.route
+        if past.state is None or route.keyword is None:
+            raise UnsupportedError(f"This cache holds tokens alone, or {profile.name} takes no cache on this release.")
+        return write_state(past.state, route.layout or TUPLES, route.in_place)
+
+    def to_tuples(self) -> tuple[tuple[Tensor, ...], ...]:
+        """The form that `from_tuples` takes."""
+        if self.length and not self.layers:
+            raise UnsupportedError("This cache holds tokens alone, so it has no keys and values to give.")
+        return tuple(layer.tensors for layer in self.layers)
+
+    def __repr__(self) -> str:
+        if self._held is None:
+            return "KVCache(spent)"
+        state = self._held.state
+        if isinstance(state, Attention):
+            keys = state.layers[0].keys
+            content = f"layers={len(state.layers)}, {str(keys.dtype).split('.')[-1]} on {keys.device}"
+        else:
+            content = "tokens alone" if state is None else type(state.native).__name__
+        size = f"{self.nbytes / 1e6:.1f} MB" if self.nbytes >= 1e6 else f"{self.nbytes / 1e3:.1f} kB"
+        return f"KVCache(length={self.length}, batch_size={self.batch_size}, {content}, {size})"
+
+    def __copy__(self) -> KVCache:
+        return KVCache(self._past, self._origin)
+
+    def _spend(self, past: Past) -> Past:
+        """Let go of every reference to the tensors but that of the returned past."""
+        if hasattr(self._returned, "__dict__"):
+            vars(self._returned).clear()
+        self._held = self._returned = None
+        return past._replace(state=Attention(list(past.state.layers))) if isinstance(past.state, Attention) else past
+
+    def _count(self, value: int, action: str) -> int:
+        count = _integer(value, action)
+        if not 0 <= count <= self.length:
+            raise InputError(f"{action} needs a count from 0 to the cache's length of {self.length}, not {count}.")
+        return count
+
+    def _derived(self, past: Past, action: str) -> KVCache:
+        if past.state is None and past.tokens.width and not past.tokens.fields:
+            raise UnsupportedError(f"{action} would have to compute this cache's tokens again, but they are not known.")
+        return KVCache(past, self._origin)
+
+
+def _integer(value: int, action: str) -> int:
+    if not hasattr(value, "__index__"):
+        raise InputError(f"{action} needs an integer, not {value!r}.")
+    return operator.index(value)
+
+
+def _dtype_of(past: Past) -> torch.dtype | None:
+    return past.state.layers[0].values.dtype if isinstance(past.state, Attention) else None

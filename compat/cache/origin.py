@@ -1,0 +1,59 @@
+"""What a cache knows of the model that made it, and the check that it suits the next one."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from ..errors import InputError
+from ..native.past import Past
+from ..native.state import Attention
+from ..probes.profile import Profile
+
+
+class Origin(NamedTuple):
+    architecture: tuple[Any, ...] | None = None  # None for tensors that came from the caller
+    dtype: torch.dtype | None = None  # the model's, which under autocast is not the tensors'
+    rope_regime: int | None = None
+    mask_assumed: bool = False  # no mask came with the tensors, so the next call may bring one
+
+
+def check_suits(past: Past, origin: Origin, profile: Profile, dtype: torch.dtype) -> None:
+    if profile.route.causal is False:
+        raise InputError(f"{profile.name} takes no cache: its outputs depend on the whole input. Pass all the tokens.")
+    if origin.architecture is None:
+        check_geometry(past, profile)
+    elif origin.architecture != profile.architecture:
+        raise InputError(
+            f"The cache is of another architecture: it comes from {_described(origin.architecture)}, "
+            f"and the model is {_described(profile.architecture)}."
+        )
+    if origin.dtype not in (None, dtype) and past.state is not None and not _in_autocast():
+        raise InputError(f"The cache's dtype is {origin.dtype} and the model's is {dtype}. Use cache.to({dtype}).")
+
+
+def check_geometry(past: Past, profile: Profile) -> None:
+    if not isinstance(past.state, Attention):
+        return
+    layers = past.state.layers
+    first = layers[0]
+    actual = (len(layers), first.keys.shape[1], first.keys.shape[3])
+    for what, found, needed in zip(("layers", "key-value heads", "numbers in a head"), actual, profile.geometry):
+        if needed is not None and found != needed:
+            raise InputError(f"The cache is of another architecture: it has {found} {what}, {profile.name} {needed}.")
+    if (first.cross_keys is not None) != profile.route.signature.seq2seq:
+        has = "has no" if first.cross_keys is None else "has"
+        raise InputError(
+            f"The cache is of another architecture: it {has} cross-attention keys and values, unlike {profile.name}."
+        )
+
+
+def _described(architecture: tuple[Any, ...]) -> str:
+    model_type, layers, heads, head_dim = architecture
+    return f"{model_type} with {layers} layers" + (f" and {heads} key-value heads of size {head_dim}" if heads else "")
+
+
+def _in_autocast() -> bool:
+    # torch.is_autocast_enabled takes a device only from 2.4, and does not exist before 1.6.
+    return bool(getattr(torch._C, "_is_any_autocast_enabled", getattr(torch, "is_autocast_enabled", bool))())

@@ -1,0 +1,128 @@
+"""One call of a model, in the keywords of the installed release."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .layouts import DICTS
+from .outputs import Result, read_named, read_tuple
+from .past import Source
+from .route import Route
+from .shadow import shadow
+from .wrappers import unwrap
+
+
+class Job(NamedTuple):
+    """What stays the same over all the calls that one request takes."""
+
+    model: Any  # as the caller gave it, wrappers and all
+    config: Any
+    route: Route
+    options: Mapping[str, Any] = {}  # upstream's own keywords, passed on as they are
+    hidden_states: bool = False
+    attentions: bool = False
+    use_cache: bool = True
+    masked: bool = False  # pass a mask even if it hides nothing
+
+
+def prepared(job: Job) -> Job:
+    """The job with a model that can give what the job asks for."""
+    signature = job.route.signature
+    switches = {}
+    if not signature.named_outputs and "output_attentions" not in signature.parameters:
+        wanted = {"output_hidden_states": job.hidden_states, "output_attentions": job.attentions}
+        if job.use_cache and "use_cache" not in signature.parameters:
+            wanted["output_past"] = True
+        switches = {name: value for name, value in wanted.items() if getattr(job.config, name) != value}
+    eager = job.attentions and getattr(job.config, "_attn_implementation", "eager") != "eager"
+    if switches or eager or _lacks_a_hidden_state(job):
+        return job._replace(model=shadow(job.model, eager=eager, **switches))
+    return job
+
+
+def call(job: Job, inputs: Mapping[str, Any], cache: Any, source: Source | None) -> Result:
+    """`inputs` have a decoder-only model's names, whatever the model."""
+    signature = job.route.signature
+    keywords = {**job.options, **_switches(job)}
+    for name, value in inputs.items():
+        keywords[_spelling(name, job.route)] = value
+    if cache is not None:
+        keywords[job.route.keyword or ""] = cache
+    states = None
+    if source is not None:
+        states = _add_source(job, source, keywords)
+    if _lacks_a_hidden_state(job):
+        return _call_with_every_hidden_state(job, keywords, states)
+    output = job.model(**keywords)
+    return read_named(output, signature) if signature.named_outputs else read_tuple(output, "labels" in inputs, states)
+
+
+def _spelling(name: str, route: Route) -> str:
+    parameters = route.signature.parameters
+    if name == "labels" and name not in parameters:  # to 2.11
+        return "masked_lm_labels" if "masked_lm_labels" in parameters else "lm_labels"
+    if route.signature.seq2seq and name in ("input_ids", "inputs_embeds", "attention_mask", "position_ids"):
+        return "decoder_" + name
+    return name
+
+
+def _switches(job: Job) -> dict[str, Any]:
+    signature, config = job.route.signature, job.config
+    parameters = signature.parameters
+    switches: dict[str, Any] = {}
+    if "use_cache" in parameters or (signature.open and signature.named_outputs and job.route.causal is not False):
+        switches["use_cache"] = job.use_cache
+    elif "generation_mode" in parameters:  # BART on 2.8
+        switches["generation_mode"] = job.use_cache
+    if signature.named_outputs and ("return_dict" in parameters or not config.return_dict):
+        switches["return_dict"] = True
+    if signature.named_outputs or "output_attentions" in parameters:
+        if job.hidden_states:
+            switches["output_hidden_states"] = True
+        if job.attentions:
+            switches["output_attentions"] = True
+    return switches
+
+
+def _add_source(job: Job, source: Source, keywords: dict[str, Any]) -> Tensor | None:
+    """Put the encoder's side among the keywords, and give its states if they are known before the call."""
+    tokens, states = source.tokens, source.states if job.route.reuses_encoder or not source.tokens.fields else None
+    device = tokens.device if states is None else states.device
+    inputs = {"input_ids": None, **tokens.fields, "attention_mask": tokens.full_mask(device)}
+    keywords.update(inputs)
+    if not job.route.signature.named_outputs:
+        # To 3.0 nothing in the returned tuple marks the encoder's states, so the encoder is called apart.
+        model = unwrap(job.model)
+        encoder = model.get_encoder() if hasattr(model, "get_encoder") else model.base_model.encoder
+        keywords["encoder_outputs"] = encoder(**inputs) if states is None else (states,)
+        states = keywords["encoder_outputs"][0]
+    elif states is not None:
+        from transformers.modeling_outputs import BaseModelOutput
+
+        keywords["encoder_outputs"] = BaseModelOutput(last_hidden_state=states)
+    return states
+
+
+def _lacks_a_hidden_state(job: Job) -> bool:
+    """BART's decoder leaves out the embeddings on 2.8 and its last layer from 2.9 to 4.0."""
+    return job.hidden_states and job.route.layout is DICTS
+
+
+def _call_with_every_hidden_state(job: Job, keywords: dict[str, Any], states: Tensor | None) -> Result:
+    decoder = unwrap(job.model).base_model.decoder
+    seen: list[Tensor] = []
+    hooks = [
+        decoder.layers[0].register_forward_pre_hook(lambda _, args: seen.append(args[0].transpose(0, 1))),
+        decoder.register_forward_hook(lambda _, args, output: seen.append(output[0])),
+    ]
+    output = job.model(**keywords)
+    for hook in hooks:
+        hook.remove()
+    has_loss = _spelling("labels", job.route) in keywords
+    signature = job.route.signature
+    result = read_named(output, signature) if signature.named_outputs else read_tuple(output, has_loss, states)
+    (first, last), given = seen, result.hidden_states or ()
+    return result._replace(hidden_states=(*given, last) if torch.equal(given[0], first) else (first, *given))

@@ -1,0 +1,132 @@
+"""Feeding new tokens to a model just as they are laid out, in one call or in steps."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..errors import UnsupportedError
+from .calling import Job, call
+from .outputs import Result
+from .past import Past, Source
+from .route import Feeding, Route
+from .state import Attention, read_state, write_state
+from .tokens import Tokens
+
+IGNORED_LABEL = -100
+
+
+class Request(NamedTuple):
+    new: Tokens
+    labels: Tensor | None = None  # given only where upstream's own loss is right
+    last_rows: int = 0  # only this many of the last logits are needed; 0 for all
+    donated: bool = False  # the past's list of layers may be emptied
+
+
+class Answer(NamedTuple):
+    result: Result
+    past: Past
+
+
+class CacheIgnored(UnsupportedError):
+    """The model did not carry its cache on, so its logits may lack the prefix."""
+
+
+def takes_steps(job: Job, past: Past) -> bool:
+    feeding = job.route.feeding
+    return job.use_cache and (feeding is Feeding.REPLAY or (feeding is Feeding.STEPS and past.state is not None))
+
+
+def feed(job: Job, past: Past, request: Request) -> Answer:
+    route, new, source = job.route, request.new, past.source
+    whole = past.tokens.join(new)
+    cache = None if past.state is None else write_state(past.state, route.layout, route.in_place)
+    size = 1 if takes_steps(job, past) else new.width
+    if request.donated and isinstance(past.state, Attention):
+        past.state.layers.clear()  # upstream can now free each layer as it grows it
+
+    results = []
+    for start in range(0, new.width, size):
+        part = new.columns(start, start + size)
+        inputs = _inputs(job, whole.columns(0, past.tokens.width + start + size), part)
+        if request.labels is not None:
+            inputs["labels"] = request.labels
+        elif request.last_rows and "logits_to_keep" in route.signature.parameters:
+            inputs["logits_to_keep"] = request.last_rows
+        result = call(job, inputs, cache, source)
+        results.append(_own_rows(result, route, size, inputs.get("logits_to_keep", size)))
+        cache = result.cache
+        if source is not None and source.states is None and route.reuses_encoder:
+            source = Source(source.tokens, result.encoder_states)
+
+    state = read_state(cache, route.layout, whole.batch, whole.width) if job.use_cache else None
+    if state is None and (past.state is not None or len(results) > 1):
+        raise CacheIgnored(f"{type(job.model).__name__} did not return the cache that it was given.")
+    return Answer(results[0] if len(results) == 1 else _joined(results, whole.width), Past(whole, state, source))
+
+
+def _inputs(job: Job, seen: Tokens, part: Tokens) -> dict[str, Any]:
+    """The inputs of one call: `part` is fed, and ends the tokens `seen` so far."""
+    route, parameters = job.route, job.route.signature.parameters
+    inputs: dict[str, Any] = dict(part.fields)
+    start = seen.width - part.width
+    if route.feeding is Feeding.REPLAY and job.use_cache:
+        # BART to 4.0 reads the last token alone, and takes its position from the width.
+        inputs["input_ids"] = inputs["input_ids"].expand(-1, seen.width)
+    # Without a mask, some encoders and old BART would hide real tokens that have the pad id.
+    if seen.mask is not None or job.masked or route.signature.seq2seq or route.causal is False:
+        inputs["attention_mask"] = seen.full_mask(part.device)
+    if route.positions and "cache_position" in parameters:
+        inputs["cache_position"] = torch.arange(start, seen.width, device=part.device)
+    if route.positions if seen.mask is None else route.padded_positions:
+        name = "decoder_position_ids" if route.signature.seq2seq else "position_ids"
+        if name in parameters and "position_ids" not in inputs:
+            inputs["position_ids"] = seen.positions(part.device)[:, start:].contiguous()
+    # Releases to 4.x reshape their ids with `view`.
+    for name, field in part.fields.items():
+        if inputs[name] is field:
+            inputs[name] = field.contiguous()
+    return inputs
+
+
+def _own_rows(result: Result, route: Route, width: int, rows: int) -> Result:
+    """Leave out an adapter's virtual tokens, and refuse an output that does not line up with the tokens."""
+    if not route.per_token:
+        return result
+    if route.own_prefix:
+        return last_rows(result, width)
+    if result.main.shape[1] not in (width, min(rows, width)):
+        raise UnsupportedError(f"The model gave {result.main.shape[1]} rows of output for {width} tokens.")
+    return result
+
+
+def last_rows(result: Result, width: int) -> Result:
+    """The part of a result that belongs to its last `width` tokens."""
+    hidden_states, attentions = result.hidden_states, result.attentions
+    return result._replace(
+        main=result.main[:, -width:],
+        hidden_states=hidden_states and tuple(states[:, -width:] for states in hidden_states),
+        attentions=attentions and tuple(weights[:, :, -width:] for weights in attentions),
+    )
+
+
+def _joined(steps: list[Result], width: int) -> Result:
+    """The results of one-token steps as that of one call that ends at `width` tokens."""
+    last = steps[-1]
+    hidden_states = last.hidden_states and tuple(
+        torch.cat(layer, 1) for layer in zip(*(step.hidden_states or () for step in steps))
+    )
+
+    def widened(weights: Tensor, later: int) -> Tensor:
+        return pad(weights, (width - later - weights.shape[-1], later))
+
+    attentions = last.attentions and tuple(
+        torch.cat([widened(weights, len(steps) - 1 - i) for i, weights in enumerate(layer)], 2)
+        for layer in zip(*(step.attentions or () for step in steps))
+    )
+    return last._replace(
+        main=torch.cat([step.main for step in steps], 1), hidden_states=hidden_states, attentions=attentions
+    )

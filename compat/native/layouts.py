@@ -1,0 +1,117 @@
+"""The containers that releases have kept plain attention keys and values in."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple, Sequence
+
+from torch import Tensor
+
+from . import objects
+from .layer import Layer
+from .storage import stack_pair
+
+
+class Layout(NamedTuple):
+    """`read` gives None for a cache of another layout; its second argument is the batch size, if known."""
+
+    name: str
+    read: Callable[[Any, int | None], list[Layer] | None]
+    write: Callable[[Sequence[Layer]], Any]
+
+
+def _is_sequence(value: Any, item_type: Any) -> bool:
+    return isinstance(value, (list, tuple)) and len(value) > 0 and all(isinstance(item, item_type) for item in value)
+
+
+def _is_rows_of_tensors(native: Any, dims: int, sizes: tuple[int, ...]) -> bool:
+    return _is_sequence(native, (list, tuple)) and all(
+        len(entry) in sizes and all(isinstance(part, Tensor) and part.dim() == dims for part in entry)
+        for entry in native
+    )
+
+
+def _mergeable(tensor: Tensor) -> Tensor:
+    """BART to 4.26 merges batch and heads with `view`, which a row repeated without a copy does not allow."""
+    return tensor.contiguous() if tensor.stride(0) == 0 else tensor
+
+
+def _read_stacked(native: Any, batch: int | None) -> list[Layer] | None:
+    if _is_sequence(native, Tensor) and all(entry.dim() == 5 and len(entry) == 2 for entry in native):
+        return [Layer(entry[0], entry[1]) for entry in native]
+    return None
+
+
+def _write_stacked(layers: Sequence[Layer]) -> Any:
+    return tuple(stack_pair(layer.keys, layer.values) for layer in layers)
+
+
+def _read_tuples(native: Any, batch: int | None) -> list[Layer] | None:
+    return [Layer(*entry) for entry in native] if _is_rows_of_tensors(native, 4, (2, 4)) else None
+
+
+def _write_tuples(layers: Sequence[Layer]) -> Any:
+    return tuple(layer.tensors[:2] + tuple(map(_mergeable, layer.tensors[2:])) for layer in layers)
+
+
+def _read_folded(native: Any, batch: int | None) -> list[Layer] | None:
+    if not batch or not _is_rows_of_tensors(native, 3, (2,)):
+        return None
+    pairs = [(keys.transpose(1, 2), values) for keys, values in native]
+    if any(keys.shape != values.shape or len(keys) % batch for keys, values in pairs):
+        return None
+    return [Layer(*(part.view(batch, len(part) // batch, *part.shape[1:]) for part in pair)) for pair in pairs]
+
+
+def _write_folded(layers: Sequence[Layer]) -> Any:
+    return tuple((layer.keys.flatten(0, 1).transpose(1, 2), layer.values.flatten(0, 1)) for layer in layers)
+
+
+_DICT_HALVES = ("self", "encoder_decoder")
+_DICT_PARTS = ("prev_key", "prev_value")
+
+
+def _read_dicts(native: Any, batch: int | None) -> list[Layer] | None:
+    if not _is_sequence(native, dict) or any(entry.keys() != set(_DICT_HALVES) for entry in native):
+        return None
+    return [Layer(*(entry[half][part] for half in _DICT_HALVES for part in _DICT_PARTS)) for entry in native]
+
+
+def _write_dicts(layers: Sequence[Layer]) -> Any:
+    return [
+        {half: dict(zip(_DICT_PARTS, map(_mergeable, layer.tensors[2 * i :]))) for i, half in enumerate(_DICT_HALVES)}
+        for layer in layers
+    ]
+
+
+TUPLES = Layout("tuples", _read_tuples, _write_tuples)  # (keys, values), then the cross-attention pair if any
+DICTS = Layout("dicts", _read_dicts, _write_dicts)  # BART to 4.0
+FOLDED = Layout("folded", _read_folded, _write_folded)  # Bloom 4.22 to 4.43: batch and heads share an axis
+LAYOUTS = (
+    Layout("layers", objects.read_layers, objects.write),  # DynamicCache from 4.54
+    Layout("key_cache", objects.read_key_cache, objects.write),  # DynamicCache 4.36 to 4.53
+    TUPLES,
+    Layout("stacked", _read_stacked, _write_stacked),  # GPT-2 to 4.2
+    DICTS,
+    FOLDED,
+)
+
+
+def recognize(native: Any, batch: int | None) -> tuple[Layout, list[Layer]] | None:
+    """The layout of a native cache and its layers, if it holds nothing but every token's keys and values."""
+    for layout in LAYOUTS:
+        layers = layout.read(native, batch)
+        if layers:
+            return layout, layers
+    return None
+
+
+def unbundle(native: Any) -> Any:
+    """BART and T5 to 3.0 return (encoder output, cache), but take back the cache alone."""
+    if (
+        isinstance(native, tuple)
+        and len(native) == 2
+        and isinstance(native[0], tuple)
+        and _is_sequence(native[1], (dict, tuple))
+    ):
+        return native[1]
+    return native

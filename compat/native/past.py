@@ -1,0 +1,65 @@
+"""Everything that a continuation needs to know of what came before."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .state import Attention, State
+from .tokens import Padding, Tokens
+
+
+class Source(NamedTuple):
+    """An encoder's input, and its output once it has run."""
+
+    tokens: Tokens
+    states: Tensor | None = None
+
+    def map(self, change: Callable[[Tensor], Tensor], batch: int) -> Source:
+        states = None if self.states is None else change(self.states)
+        return Source(self.tokens.map(change, batch, self.tokens.width), states)
+
+
+class Past(NamedTuple):
+    tokens: Tokens
+    state: State | None = None  # None: the tokens must be computed again
+    source: Source | None = None
+
+    @property
+    def device(self) -> torch.device:
+        if self.tokens.fields:
+            return self.tokens.device
+        return next((tensor.device for tensor in self.tensors()), torch.device("cpu"))
+
+    def tensors(self) -> list[Tensor]:
+        """The computed tensors, without the tokens."""
+        found = [] if self.state is None else self.state.tensors()
+        return found if self.source is None or self.source.states is None else [*found, self.source.states]
+
+    def rows(self, change: Callable[[Tensor], Tensor], batch: int) -> Past:
+        """Rearrange the batch. Opaque state has no known batch axis, so it is left behind."""
+        return Past(
+            self.tokens.map(change, batch, self.tokens.width),
+            self.state.map(change) if isinstance(self.state, Attention) else None,
+            None if self.source is None else self.source.map(change, batch),
+        )
+
+    def keep(self, length: int) -> Past:
+        """The first `length` tokens. Opaque state cannot be cut, so it is left behind."""
+        state = self.state.keep(length) if length and isinstance(self.state, Attention) else None
+        return Past(self.tokens.columns(0, length), state, self.source)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Past:
+        """Apply a change that keeps every shape."""
+        rest = self._replace(state=None).rows(change, self.tokens.batch)
+        return rest._replace(state=None if self.state is None else self.state.map(change))
+
+
+def packed(tokens: Tokens, pad_id: int) -> Tokens:
+    """The real tokens first in each row, and no column of padding alone."""
+    if tokens.padding is Padding.NONE:
+        return tokens
+    rows = torch.arange(tokens.batch, device=tokens.device)
+    return tokens.take(rows, tokens.real_first(tokens.device)[:, : max(tokens.counts())]).filled(pad_id)

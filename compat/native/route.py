@@ -1,0 +1,88 @@
+"""How to call a model, and how to feed it. The probes fill these in."""
+
+from __future__ import annotations
+
+import inspect
+from enum import Enum
+from typing import Any, NamedTuple
+
+from .layouts import Layout
+from .tokens import Padding
+
+CACHE_KEYWORDS = (
+    "cache",
+    "past_key_values",
+    "cache_params",
+    "past",
+    "decoder_cached_states",
+    "decoder_past_key_value_states",
+    "mems",
+)
+
+
+class Feeding(Enum):
+    """Ways to continue after a cache, fastest first."""
+
+    TOGETHER = "all new tokens at once"
+    STEPS = "one token at a time"
+    REPLAY = "one token at a time from the first, each given at its position"
+    RECOMPUTE = "recompute"
+
+
+class Loss(Enum):
+    NEXT_TOKEN = "cross-entropy against the next token's label"
+    SAME_TOKEN = "cross-entropy against the same token's label"
+
+
+class Signature(NamedTuple):
+    """What can be read from a model without running it."""
+
+    parameters: frozenset[str]
+    open: bool  # it takes, and may swallow, any keyword
+    seq2seq: bool
+    named_outputs: bool  # 3.1+; earlier releases return bare tuples
+    pad_id: int
+
+    @staticmethod
+    def of(model_class: type, config: Any) -> Signature:
+        names: set[str] = set()
+        is_open = False
+        # A subclass that passes `**kwargs` on takes its parent's keywords too.
+        for owner in model_class.__mro__:
+            if "forward" in vars(owner) and owner.__module__ != "torch.nn.modules.module":
+                own = list(inspect.signature(vars(owner)["forward"]).parameters.values())[1:]
+                names.update(p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+                is_open = any(p.kind is p.VAR_KEYWORD for p in own)
+                if not is_open:
+                    break
+        pad_id = getattr(config, "pad_token_id", None)
+        return Signature(
+            frozenset(names),
+            is_open,
+            # 2.8 and 2.9 leave `is_encoder_decoder` to the checkpoint's config.
+            "decoder_input_ids" in names,
+            hasattr(config, "return_dict"),
+            pad_id if isinstance(pad_id, int) and 0 <= pad_id < getattr(config, "vocab_size", pad_id + 1) else 0,
+        )
+
+
+class Route(NamedTuple):
+    """The defaults are the cautious choices, which hold for any model."""
+
+    signature: Signature
+    per_token: bool | None = None  # the output has a row for each token; None if not known
+    causal: bool | None = None  # later tokens leave earlier outputs alone; None if not known
+    feeding: Feeding = Feeding.RECOMPUTE
+    keyword: str | None = None
+    layout: Layout | None = None  # None: the cache is opaque
+    in_place: bool = False  # the model writes into the tensors of its cache
+    positions: bool = False  # positions must be passed, even without padding
+    padding: Padding = Padding.PACKED  # the hardest mask that the model honours
+    padded_positions: bool = False  # positions must be passed with a padded batch
+    reuses_encoder: bool = False
+    loss: Loss | None = None
+    own_prefix: bool = False  # an adapter puts virtual tokens before the real ones
+
+    @property
+    def caches(self) -> bool:
+        return self.feeding is not Feeding.RECOMPUTE

@@ -1,0 +1,37 @@
+"""Tensors as views of their storage."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+import torch
+from torch import Tensor
+
+
+def held_bytes(tensors: Iterable[Tensor]) -> int:
+    """The memory that these tensors keep alive, with shared storage counted once."""
+    sizes = {}
+    for tensor in tensors:
+        storage = _storage(tensor)
+        sizes[tensor.device, storage.data_ptr()] = storage.size() * storage.element_size()
+    return sum(sizes.values())
+
+
+def stack_pair(first: Tensor, second: Tensor) -> Tensor:
+    """`torch.stack([first, second])`, as a view if both are cut from one tensor."""
+    gap = int(second.storage_offset()) - int(first.storage_offset())
+    # Autograd would credit the whole view to `first`, so tensors with gradients are copied.
+    if (
+        gap >= 0
+        and not (first.requires_grad or second.requires_grad)
+        and first.shape == second.shape
+        and first.stride() == second.stride()
+        and _storage(first).data_ptr() == _storage(second).data_ptr()
+    ):
+        return first.as_strided((2, *first.shape), (gap, *first.stride()))
+    return torch.stack([first, second])
+
+
+def _storage(tensor: Tensor) -> Any:
+    # torch 2.0 added untyped storage, and warns when the typed one is used.
+    return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()  # type: ignore[no-untyped-call]

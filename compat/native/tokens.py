@@ -1,0 +1,111 @@
+"""A batch of tokens with its padding."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Padding(IntEnum):
+    """How hard a mask is for a model to honour. A model that takes one level takes all below it."""
+
+    NONE = 0
+    PACKED = 1  # on the right, and the model's own pad id fills the gaps
+    RIGHT = 2
+    LEFT = 3  # each row's real tokens are one run
+    HOLES = 4
+
+
+class Tokens(NamedTuple):
+    """What is known of `width` tokens in each of `batch` rows."""
+
+    fields: dict[str, Tensor]  # `input_ids` and the like, each [batch, width, ...]; empty if unknown
+    mask: Tensor | None  # None if every token is real
+    batch: int
+    width: int
+
+    @staticmethod
+    def of(fields: dict[str, Tensor], mask: Tensor | None = None) -> Tokens:
+        batch, width = next(iter(fields.values())).shape[:2]
+        return Tokens(fields, if_padded(mask), batch, width)
+
+    @staticmethod
+    def empty(batch: int) -> Tokens:
+        return Tokens({}, None, batch, 0)
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.fields.values())).device
+
+    @property
+    def padding(self) -> Padding:
+        if self.mask is None:
+            return Padding.NONE
+        rises = (self.mask[:, 1:] > self.mask[:, :-1]).long().sum(1)
+        if not int(rises.max()):
+            return Padding.RIGHT
+        return Padding.LEFT if int((rises + self.mask[:, 0]).max()) == 1 else Padding.HOLES
+
+    def full_mask(self, device: torch.device) -> Tensor:
+        if self.mask is None:
+            return torch.ones(self.batch, self.width, dtype=torch.long, device=device)
+        return self.mask.to(device)
+
+    def counts(self) -> list[int]:
+        """The number of real tokens in each row."""
+        return [self.width] * self.batch if self.mask is None else self.mask.sum(1).tolist()
+
+    def positions(self, device: torch.device) -> Tensor:
+        """Each real token's position in its own row. Padding repeats the position before it."""
+        return (self.full_mask(device).cumsum(1) - 1).clamp(min=0)
+
+    def real_first(self, device: torch.device) -> Tensor:
+        """For each row, the columns of its real tokens in order, then those of its padding."""
+        columns = torch.arange(self.width, device=device)
+        return (columns + (1 - self.full_mask(device)) * self.width).argsort(1)
+
+    def map(self, change: Callable[[Tensor], Tensor], batch: int, width: int) -> Tokens:
+        mask = None if self.mask is None else if_padded(change(self.mask))
+        return Tokens({name: change(field) for name, field in self.fields.items()}, mask, batch, width)
+
+    def columns(self, start: int, stop: int) -> Tokens:
+        if stop - start == self.width:
+            return self
+        return self.map(lambda tensor: tensor[:, start:stop], self.batch, stop - start)
+
+    def take(self, rows: Tensor, columns: Tensor) -> Tokens:
+        """The tokens at `columns[i]` of each row `rows[i]`."""
+        return self.map(lambda tensor: tensor[rows[:, None], columns], *columns.shape)
+
+    def filled(self, token: int) -> Tokens:
+        """With `token` as the id of all padding."""
+        if self.mask is None or "input_ids" not in self.fields:
+            return self
+        ids = self.fields["input_ids"].masked_fill(self.mask == 0, token)
+        return self._replace(fields={**self.fields, "input_ids": ids})
+
+    def join(self, new: Tokens) -> Tokens:
+        """These tokens, then `new`. The result is unknown unless both were given in the same form."""
+        if not self.width:
+            return new
+        width = self.width + new.width
+        mask = None
+        if self.mask is not None or new.mask is not None:
+            mask = torch.cat([self.full_mask(new.device), new.full_mask(new.device)], 1)
+        first, second = self.fields, new.fields
+        if first.keys() != second.keys():
+            if not first or first.keys() ^ second.keys() != {"position_ids"}:
+                return Tokens({}, mask, self.batch, width)
+            positions = Tokens({}, mask, self.batch, width).positions(new.device)
+            first = {"position_ids": positions[:, : self.width], **first}
+            second = {"position_ids": positions[:, self.width :], **second}
+        fields = {name: torch.cat([field, second[name]], 1) for name, field in first.items()}
+        return Tokens(fields, mask, self.batch, width)
+
+
+def if_padded(mask: Tensor | None) -> Tensor | None:
+    """The mask, or None if it hides nothing."""
+    return None if mask is None or not mask.numel() or int(mask.min()) else mask

@@ -1,0 +1,55 @@
+"""The transformers model inside PEFT, `torch.compile` and data-parallel wrappers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from ..errors import InputError
+
+
+def unwrap(model: Any) -> Any:
+    inner = model
+    while not isinstance(inner, PreTrainedModel):
+        children = inner._modules if isinstance(inner, nn.Module) else {}
+        name = next((name for name in ("_orig_mod", "module", "base_model", "model") if name in children), None)
+        if name is None or (name in ("base_model", "model") and not hasattr(inner, "peft_config")):
+            raise InputError(f"model must be a transformers model, not a {type(model).__name__}.")
+        inner = children[name]
+    return inner
+
+
+def has_virtual_tokens(model: Any) -> bool:
+    """Whether a prompt-learning adapter is active."""
+    return bool(getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False))
+
+
+class Weights(NamedTuple):
+    """What can change on a model without a change to its config."""
+
+    device: torch.device | None  # where inputs go; None if hooks move them, as for offloaded weights
+    dtype: torch.dtype
+    vocabulary: int | None
+
+
+def weights_of(model: Any) -> Weights:
+    """`model` is already unwrapped."""
+    try:
+        weight = getattr(model.get_input_embeddings(), "weight", None)
+    except NotImplementedError:  # upstream's word for a model with no table of tokens
+        weight = None
+    is_table = isinstance(weight, torch.Tensor) and weight.dim() == 2 and weight.is_floating_point()
+    if weight is None or not is_table:
+        weight = next(item for item in model.parameters() if item.is_floating_point())
+    device = weight.device
+    return Weights(None if device.type == "meta" else device, weight.dtype, weight.shape[0] if is_table else None)
+
+
+def is_headless(model: Any) -> bool:
+    """For releases to 3.0, whose outputs have no names."""
+    from transformers.modeling_auto import MODEL_MAPPING
+
+    return isinstance(model, tuple(MODEL_MAPPING.values())) and model.base_model is model

@@ -1,0 +1,91 @@
+"""The experiments behind the features of transformers. Those on caches use a tiny GPT-2."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Mapping
+
+import torch
+import transformers
+
+from ..errors import UnsupportedError
+from ..native.route import Feeding
+from ..native.state import write_state
+from .experiment import Findings, attempt
+from .features import Fact
+from .isolation import isolated
+from .profile import findings_for
+from .shrink import shrink
+from .trials import PREFIX, WIDTH, Bench, Wrong
+from .twin import twin_of
+
+
+def _gpt2_config() -> Any:
+    return shrink(transformers.GPT2Config())[0]
+
+
+@lru_cache(maxsize=None)
+def _gpt2() -> Findings:
+    findings = findings_for(transformers.GPT2LMHeadModel, _gpt2_config())
+    if findings.route.keyword is None:
+        raise UnsupportedError(f"GPT-2's cache does not work here: {findings.evidence['route']}.")
+    return findings
+
+
+def cache_keyword() -> Fact:
+    return Fact(_gpt2().route.keyword, _gpt2().evidence["cache_keyword"])
+
+
+def cache_layout() -> Fact:
+    return Fact(_gpt2().layout_name, _gpt2().evidence["cache_layout"])
+
+
+def forward_mutates_cache() -> Fact:
+    return Fact(_gpt2().mutates_cache, _gpt2().evidence["forward_mutates_cache"])
+
+
+def multi_token_continuation() -> Fact:
+    return Fact(_gpt2().route.feeding is Feeding.TOGETHER, _gpt2().evidence["route"])
+
+
+def generate_accepts_cache_position() -> Fact:
+    route = _gpt2().route
+    model_class = transformers.GPT2LMHeadModel
+
+    def trial() -> float:
+        with twin_of(model_class, _gpt2_config()) as twin:
+            bench = Bench(twin, route)
+            state = bench.feed(route, bench.start(), bench.ids[:, :PREFIX]).past.state
+            assert state is not None
+            output = twin.generate(
+                bench.ids[:, PREFIX:],
+                attention_mask=torch.ones_like(bench.ids),
+                cache_position=torch.arange(PREFIX, WIDTH),
+                max_length=WIDTH - PREFIX + 1,
+                do_sample=False,
+                pad_token_id=0,
+                output_scores=True,
+                return_dict_in_generate=True,
+                **{route.keyword or "": write_state(state, route.layout, route.in_place)},
+            )
+            if not hasattr(output, "scores"):
+                raise Wrong("ignored the arguments that it did not know")
+            return bench.check(output.scores[0], bench.expected[:, -1])
+
+    passed, outcome = isolated(lambda: attempt(trial))
+    return Fact(passed, f"given a cache, a tail and its cache_position, generate {outcome}")
+
+
+def chat_template_returns_dict() -> Fact:
+    if not hasattr(transformers.PreTrainedTokenizer, "apply_chat_template"):
+        return Fact(False, "tokenizers have no apply_chat_template")
+
+    def apply() -> object:
+        import tokenizers
+
+        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"hello": 0}, unk_token="hello"))
+        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
+        return tokenizer.apply_chat_template([{"role": "user", "content": "hello"}], chat_template="hello")
+
+    result = isolated(apply)
+    return Fact(isinstance(result, Mapping), f"apply_chat_template returned a {type(result).__name__}")

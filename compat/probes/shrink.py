@@ -1,0 +1,134 @@
+"""A config cut down to the size of a twin, with every setting that shapes its behaviour kept.
+
+The size of a head stays as it is, since rotary tables and many other settings depend on it. The heads are cut
+to two, and every width by the same factor, which keeps the ratios between them.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from typing import Any
+
+from ..native import settings
+
+POSITIONS = 32
+VOCABULARY = 128
+WINDOW = 4
+
+_DEPTH = re.compile(r"^(num_hidden_layers|n_layers?|num_layers|(num_)?(en|de)coder_(hidden_)?layers|depth)$")
+_LAYER_RULE = re.compile(r"pattern|period|interval|every|_freq$|layer_offset|first_k_|window_layers|dense_layers")
+_LAYER_INDICES = re.compile(r"layers?_(indices|idx|ids)$|_layers$|_idxs$")
+_HEAD_COUNT = re.compile(r"(^|_)heads?$")
+_WIDTH = re.compile(
+    r"hidden_size|intermediate_size|ffn?_dim|ffn_hidden|embedding_size|embed_dim|proj_dim|lru_width"
+    r"|^(d_model|d_ff|d_inner|n_embd|n_embed|n_inner|dim|emb_dim|hidden_dim|dff|block_dim|mamba_d_ssm)$"
+)
+_POSITIONS = frozenset({*settings.POSITIONS, "max_sequence_length"})
+_TOKEN = re.compile(r"_token_(id|index)$|^pad_index$|^padding_idx$")
+_CAPS = (
+    (re.compile(r"vocab_size"), VOCABULARY),
+    (re.compile(r"^(sliding_window|window_size|attention_chunk_size|attention_window_size)$"), WINDOW),
+    (re.compile(r"experts_per_tok|^moe_top_?k$|^num_selected_experts$"), 2),
+    (re.compile(r"^(num|n)_(local_|routed_)?experts$|^moe_num_experts$"), 4),
+    (re.compile(r"^(n_group|topk_group|n_groups|mamba_n_groups)$"), 1),
+)
+_NOT_REPRODUCED = {"quantization_config": "quantization", "pruned_heads": "pruned heads"}
+_SWITCHED_OFF = (
+    "gradient_checkpointing",
+    "use_mamba_kernels",
+    "output_attentions",
+    "_output_attentions",
+    "output_hidden_states",
+)
+
+
+def shrink(config: Any) -> tuple[Any, list[str]]:
+    """The twin's config, and the settings of `config` that it does not have."""
+    small = copy.deepcopy(config)
+    left_out: list[str] = []
+    _shrink_in_place(small, left_out, {})
+    return small, sorted(set(left_out))
+
+
+def identity(config: Any) -> str:
+    """Equal for two shrunken configs that give the same twin."""
+    unrelated = ("_name_or_path", "_commit_hash", "transformers_version", "id2label", "label2id")
+    items = sorted((name, item) for name, item in vars(config).items() if name not in unrelated)
+    labels = len(vars(config).get("id2label") or ())
+    return repr([labels, *((name, identity(item) if settings.is_config(item) else item) for name, item in items)])
+
+
+def _shrink_in_place(config: Any, left_out: list[str], token_ids: dict[int, int]) -> None:
+    # Writing to `vars` passes by the validators of 5.4+, which would reject each half-changed state.
+    values = vars(config)
+    _simplify(values, left_out)
+    _cut_depth(values)
+    heads = next((values[name] for name in settings.HEADS if type(values.get(name)) is int), None)
+    hidden = next((values[name] for name in settings.HIDDEN if type(values.get(name)) is int), 0)
+    factor = max(1.0, heads / 2 if heads else hidden / 64)
+
+    def small_id(token: Any) -> Any:
+        if isinstance(token, list):
+            return [small_id(item) for item in token]
+        if type(token) is int and token >= VOCABULARY:
+            return token_ids.setdefault(token, VOCABULARY - 1 - len(token_ids) % 32)
+        return token
+
+    for name, value in values.items():
+        if settings.is_config(value):
+            _shrink_in_place(value, left_out, token_ids)
+        elif _TOKEN.search(name):
+            values[name] = small_id(value)
+        elif type(value) is int and value > 0:
+            values[name] = _small_number(name, value, factor)
+
+
+def _small_number(name: str, value: int, factor: float) -> int:
+    if name in _POSITIONS:
+        return POSITIONS
+    if _HEAD_COUNT.search(name):
+        return max(1, round(value / factor))
+    if _WIDTH.search(name):
+        return max(min(value, 8), round(value / factor))
+    return next((min(value, cap) for pattern, cap in _CAPS if pattern.search(name)), value)
+
+
+def _simplify(values: dict[str, Any], left_out: list[str]) -> None:
+    for name, description in _NOT_REPRODUCED.items():
+        if values.get(name):
+            left_out.append(description)
+    values.pop("quantization_config", None)
+    if values.get("pruned_heads"):
+        values["pruned_heads"] = {}
+    values.update({name: False for name in _SWITCHED_OFF if name in values})
+    # Asking for any other implementation can start a download.
+    attention = values.get("_attn_implementation_internal")
+    if attention not in (None, "eager", "sdpa"):
+        left_out.append(f"{attention} attention")
+        values["_attn_implementation_internal"] = "eager"
+    if values.get("_experts_implementation_internal"):
+        values["_experts_implementation_internal"] = "eager"
+
+
+def _cut_depth(values: dict[str, Any]) -> None:
+    """Keep the first layers, up to where every kind of layer has appeared."""
+    depths = {name: value for name, value in values.items() if _DEPTH.search(name) and type(value) is int}
+    if not depths or values.get("num_kv_shared_layers"):  # shared layers are counted from the end
+        return
+    full = max(depths.values())
+    per_layer = [
+        name
+        for name, value in values.items()
+        if isinstance(value, (list, tuple, str)) and len(value) == full and re.search(r"layer|block|pattern", name)
+    ]
+    needed = 2
+    for name, value in values.items():
+        if name in per_layer:
+            needed = max(needed, 1 + max(value.index(kind) for kind in value))
+        elif type(value) is int and value < full and _LAYER_RULE.search(name):
+            needed = max(needed, value + 1)
+        elif isinstance(value, list) and value and type(value[0]) is int and _LAYER_INDICES.search(name):
+            needed = max(needed, value[0] + 1)
+    values.update({name: min(depth, needed) for name, depth in depths.items()})
+    values.update({name: values[name][:needed] for name in per_layer})

@@ -1,0 +1,52 @@
+"""A tiny model of a given class, with weights under which a wrong cache shows."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import contextmanager
+from typing import Any, Iterator
+
+import torch
+from torch import Tensor
+
+from ..native import settings
+from .sandbox import new_generator, sandbox
+
+
+@contextmanager
+def twin_of(model_class: type, config: Any) -> Iterator[Any]:
+    """Build the twin from a shrunken config. It must also be run inside this context."""
+    with sandbox(model_class) as budget:
+        twin = model_class(copy.deepcopy(config)).cpu().float().eval()
+        budget.left = None
+        generator = new_generator()
+        for name, weight in twin.named_parameters():
+            if name.endswith("A_log"):
+                weight.fill_(-2.0)  # a slow decay, so that recurrent state remembers the whole prefix
+            elif name.endswith(("dt_bias", "dt_proj.bias")):
+                weight.zero_()
+            elif weight.dim() > 1 and weight.requires_grad:
+                # Under upstream's small initial weights, a lost prefix or a wrong position hardly moves the logits.
+                weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
+        yield twin
+
+
+def buildable_classes(model_class: type) -> list[type]:
+    """The class, then each ancestor that has the same `forward`: a subclass may need arguments of its own."""
+    forward = getattr(model_class, "forward", None)
+    return [owner for owner in model_class.__mro__ if getattr(owner, "forward", None) is forward]
+
+
+def ordinary_ids(config: Any, rows: int, width: int) -> Tensor:
+    """Token ids with no special meaning."""
+    text = settings.text_config(config)
+    special = {
+        token
+        for owner in (config, text)
+        for name, value in vars(owner).items()
+        if "_token_i" in name
+        for token in (value if isinstance(value, list) else [value])
+    }
+    size = settings.setting(config, ("vocab_size",)) or 64
+    pool = torch.tensor([token for token in range(size) if token not in special])
+    return pool[torch.randint(len(pool), (rows, width), generator=new_generator())]

@@ -1,0 +1,3 @@
+from compat.matrix.sessions import add_sessions
+
+add_sessions("matrix.yaml")
