@@ -30,6 +30,10 @@ def as_inputs(inputs: InputsLike) -> Inputs:
         raise InputError(f"inputs has no 'input_ids'; its keys are {sorted(named)}.")
     if "attention_mask" not in named:
         named["attention_mask"] = torch.ones_like(named["input_ids"])
+    (rows, width), mask_shape = named["input_ids"].shape, named["attention_mask"].shape
+    # A wider mask covers a cache too.
+    if mask_shape[0] != rows or mask_shape[1] < width:
+        raise InputError(f"attention_mask has the shape {list(mask_shape)}, but input_ids has [{rows}, {width}].")
     return named
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..native.layouts import STACKED
 from ..native.route import Feeding, Route
 from ..native.tokens import Padding
 from ..native.wrappers import has_virtual_tokens
@@ -23,7 +24,8 @@ def route_now(model: Any, inner: Any, profile: Profile) -> Route:
     if model is not inner and has_virtual_tokens(model):
         tell_once(profile, "a prompt-learning adapter puts a prefix of its own before the tokens")
         return _recomputing(route)._replace(own_prefix=True, reuses_encoder=False, loss=route.loss)
-    if inner.training and _loses_cache_in_training(inner):
+    # GPT-2 to 4.2 carries its stacked cache through checkpointed layers, and fails there without one.
+    if inner.training and route.layout is not STACKED and _loses_cache_in_training(inner):
         return _recomputing(route)
     if route.feeding is not Feeding.TOGETHER:
         tell_once(profile, profile.findings.evidence["route"])
@@ -37,7 +39,7 @@ def rope_regime(profile: Profile, length: int) -> int:
 def tell_once(profile: Profile, reason: str) -> None:
     if reason not in profile.told:
         profile.told.add(reason)
-        logger.warning("%s takes a slow route to stay right: %s.", profile.name, reason)
+        logger.warning("%s takes a slow route to stay right: %s.", profile.name, reason.rstrip("."))
 
 
 def _recomputing(route: Route) -> Route:
@@ -48,7 +50,11 @@ def _recomputing(route: Route) -> Route:
 
 def _loses_cache_in_training(model: Any) -> bool:
     """Checkpointed layers drop the cache, and LayerDrop leaves layers out of it."""
-    if any(value for name, value in vars(model.config).items() if name.endswith("layerdrop") and name != "encoder_layerdrop"):
+    if any(
+        value
+        for name, value in vars(model.config).items()
+        if name.endswith("layerdrop") and name != "encoder_layerdrop"
+    ):
         return True
     if getattr(model.config, "gradient_checkpointing", False):  # where the switch is from 3.0 to 4.10
         return True

@@ -60,7 +60,13 @@ def forward(
     if type(hidden_states) is not bool and hidden_states is not None:
         raise InputError(f"output_hidden_states must be True or False, not {hidden_states!r}.")
     use_cache = route.caches and not by_length and bool(wants_cache or past.state is not None)
-    job = Job(model, config, route, named, bool(hidden_states), bool(attentions), use_cache, masked)
+    if attentions and not route.gives_attentions:
+        raise UnsupportedError(
+            f"{profile.name} gives no attentions with {versions}: {profile.findings.evidence['attentions']}."
+        )
+    # Dynamic RoPE keeps the frequencies of the longest input so far, and uses them for shorter ones.
+    disposable = regime > 1
+    job = Job(model, config, route, named, bool(hidden_states), bool(attentions), use_cache, masked, disposable)
     if donate and handle is not None and handle is cache:
         past, request = handle._spend(past), request._replace(donated=True)
 
@@ -98,7 +104,7 @@ def _take_request(
     vocabulary = None if is_multimodal else weights.vocabulary
 
     signature, prefix, source = profile.route.signature, "", None
-    if signature.seq2seq and (profile.route.causal is not False or "decoder_input_ids" in named):
+    if signature.seq2seq:
         source = take_source(named, past or Past(Tokens.empty(1)), profile, vocabulary)
         prefix, vocabulary = "decoder_", getattr(model.config, "decoder_vocab_size", None) or vocabulary
         if labels is not None and not (past and past.tokens.width) and "decoder_inputs_embeds" not in named:
@@ -111,7 +117,9 @@ def _take_request(
         mask = None if mask is None else mask.clone()
     new = Tokens.of(fields)
     assumed = cache is not None and cache._origin.mask_assumed
-    past, new = arguments.split_mask(mask, prefix + "attention_mask", new, past or Past(Tokens.empty(new.batch)), assumed)
+    past, new = arguments.split_mask(
+        mask, prefix + "attention_mask", new, past or Past(Tokens.empty(new.batch)), assumed
+    )
     if source is not None:
         if source.tokens.batch != new.batch:
             raise InputError(f"The source's batch size is {source.tokens.batch}, but the decoder's is {new.batch}.")
@@ -129,7 +137,9 @@ def _output(answer: Answer, job: Job, request: Request, model: Any) -> ForwardOu
     result = answer.result
     for name, asked in (("hidden_states", job.hidden_states), ("attentions", job.attentions)):
         if asked and getattr(result, name) is None:
-            raise UnsupportedError(f"{type(model).__name__} gave no {name} with {versions}. Call without output_{name}.")
+            raise UnsupportedError(
+                f"{type(model).__name__} gave no {name} with {versions}. Call without output_{name}."
+            )
     name = result.main_name or ("last_hidden_state" if is_headless(model) else "logits")
     main = result.main[:, -request.last_rows :] if request.last_rows and result.main.dim() == 3 else result.main
     if name not in ("logits", "last_hidden_state") and request.new.padding > job.route.padding:

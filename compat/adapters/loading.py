@@ -16,6 +16,9 @@ from . import tasks
 from .checkpoint import Checkpoint
 from .weights import is_pickle, read_weights, refuse_pickle, weight_files
 
+# T5 was trained without this bias, but checkpoints carry random values for it, and releases to 3.5 add them.
+_T5_STRAY_BIAS = "EncDecAttention.relative_attention_bias"
+
 
 def load_model(
     name_or_folder: str | os.PathLike[str],
@@ -33,7 +36,9 @@ def load_model(
     checkpoint = Checkpoint(name_or_folder, kwargs)
     saved = checkpoint.json("config.json")
     if saved is None:
-        raise InputError(f"{checkpoint.name} has no config.json, or it is not in the cache and the Hub is out of reach.")
+        raise InputError(
+            f"{checkpoint.name} has no config.json, or it is not in the cache and the Hub is out of reach."
+        )
     _check_runnable(checkpoint, saved, trust_remote_code)
     wanted_dtype = _as_dtype(kwargs.pop("torch_dtype", None) if dtype is None else dtype)
     wanted_dtype = wanted_dtype or _as_dtype(saved.get("dtype") or saved.get("torch_dtype"))
@@ -60,6 +65,9 @@ def load_model(
     else:
         model, info = _from_weights(model_class, config, read_weights(checkpoint, files), wanted_dtype, kwargs)
     _check_loaded(model, info["missing_keys"], checkpoint, new_head=task is not None)
+    for name, weight in model.named_parameters() if config.model_type == "t5" else ():
+        if _T5_STRAY_BIAS in name:
+            weight.data.zero_()
     return (model, info) if wants_info else model
 
 
@@ -86,9 +94,13 @@ def _check_runnable(checkpoint: Checkpoint, saved: Mapping[str, Any], trust_remo
     if brings_code and not trust_remote_code:
         raise InputError(f"{checkpoint.name} needs code of its own. Read it, then pass trust_remote_code=True.")
     if brings_code and not loader().remote_code:
-        raise UnsupportedError(f"{checkpoint.name} needs code of its own, which {versions} cannot run. Use 4.17 or later.")
+        raise UnsupportedError(
+            f"{checkpoint.name} needs code of its own, which {versions} cannot run. Use 4.17 or later."
+        )
     if not brings_code and not is_built_in:
-        raise UnsupportedError(f"{checkpoint.name} is a {model_type!r} model, which {versions} lacks. Upgrade transformers.")
+        raise UnsupportedError(
+            f"{checkpoint.name} is a {model_type!r} model, which {versions} lacks. Upgrade transformers."
+        )
 
 
 def _config(checkpoint: Checkpoint, remote: Mapping[str, bool]) -> Any:
@@ -119,11 +131,18 @@ def _from_weights(
     for name, value in overrides.items():
         setattr(config, name, value)
     if options and not loader().downloads:
-        raise UnsupportedError(f"Loading cannot take {sorted(options)} with {versions}. Check the spelling, or upgrade.")
+        raise UnsupportedError(
+            f"Loading cannot take {sorted(options)} with {versions}. Check the spelling, or upgrade."
+        )
     dtype = dtype or next(tensor.dtype for tensor in weights.values() if tensor.is_floating_point())
     keyword = loader().dtype_keyword
     model, info = model_class.from_pretrained(
-        None, config=config, state_dict=weights, output_loading_info=True, **options, **({keyword: dtype} if keyword else {})
+        None,
+        config=config,
+        state_dict=weights,
+        output_loading_info=True,
+        **options,
+        **({keyword: dtype} if keyword else {}),
     )
     return model if keyword else model.to(dtype), info
 
@@ -135,7 +154,7 @@ def _check_loaded(model: Any, missing: Iterable[str], checkpoint: Checkpoint, ne
     def short(name: str) -> str:
         return name[len(prefix) :] if name.startswith(prefix) else name
 
-    absent = set(map(short, missing))
+    absent = {short(name) for name in missing if _T5_STRAY_BIAS not in name}
     if not absent:
         return
     aliases = defaultdict(list)

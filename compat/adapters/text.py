@@ -9,7 +9,7 @@ from typing import Any, Mapping, Sequence
 import torch
 
 from ..errors import InputError, suggestion
-from ..inputs import Inputs, InputsLike, named_inputs
+from ..inputs import Inputs, as_inputs
 from .old_tokenizers import encode_one_by_one, mended
 
 _FILLERS: dict[str, Any] = {"special_tokens_mask": 1, "offset_mapping": (0, 0)}
@@ -86,22 +86,25 @@ def padded(
     return result
 
 
-def decode(tokenizer: Any, ids: InputsLike, **options: Any) -> str | list[str]:
+def decode(tokenizer: Any, ids: Any, **options: Any) -> str | list[str]:
     """A flat sequence of ids gives one string, and a batch gives a list. Masked padding is left out."""
     _check_options(options, type(tokenizer), "decode")
     # The default flipped in 4.45; leaving the text alone is the choice that round-trips.
     options.setdefault("clean_up_tokenization_spaces", False)
-    given = ids["input_ids"] if isinstance(ids, Mapping) else ids
-    is_flat = given.ndim <= 1 if hasattr(given, "ndim") else not any(getattr(row, "ndim", isinstance(row, (list, tuple))) for row in given)
-    named = named_inputs(given.reshape(1) if getattr(given, "ndim", 1) == 0 else ids)
-    rows = named["input_ids"].tolist()
-    if "attention_mask" in named:
-        masks = named["attention_mask"].tolist()
-        rows = [[token for token, real in zip(row, mask) if real] for row, mask in zip(rows, masks)]
+    is_flat = _depth(ids["input_ids"] if isinstance(ids, Mapping) else ids) < 2
+    named = as_inputs([ids] if _depth(ids) == 0 and not isinstance(ids, Mapping) else ids)
+    pairs = zip(named["input_ids"].tolist(), named["attention_mask"].tolist())
+    rows = [[token for token, real in zip(row, mask) if real] for row, mask in pairs]
     if any(token < 0 for row in rows for token in row):
         raise InputError("ids holds a negative number. Remove the -100 of ignored labels before decoding.")
     texts = [tokenizer.decode(row, **options) for row in rows]
     return texts[0] if is_flat else texts
+
+
+def _depth(ids: Any) -> int:
+    if isinstance(ids, (list, tuple)):
+        return 1 + (_depth(ids[0]) if ids else 0)
+    return len(getattr(ids, "shape", ()))
 
 
 def _as_batch(text: Any, name: str, in_words: bool) -> list[Any]:

@@ -48,7 +48,9 @@ def past_from_native(native: Any, profile: Profile, input_ids: Any, attention_ma
                 f"compat cannot read this {type(native).__name__} for {profile.name}. Pass the cache that the model "
                 "returns by default, or its keys and values through KVCache.from_tuples."
             )
-        raise InputError(f"cache must be a KVCache or a cache that {profile.name} returned, not this {type(native).__name__}.")
+        raise InputError(
+            f"cache must be a KVCache or a cache that {profile.name} returned, not this {type(native).__name__}."
+        )
     if input_ids is None:
         raise InputError(f"The tensors of this {type(native).__name__} do not show its length. Pass input_ids= too.")
     state = Opaque(native).map(torch.clone if route.in_place else lambda tensor: tensor)
@@ -76,7 +78,9 @@ def _past_from_layers(layers: list[Layer], input_ids: Any, attention_mask: Any) 
             or any(shape[0] != batch for shape in shapes)
             or any(shape[2] != length for shape in shapes[:2])
         ):
-            raise InputError(f"Layer {number} has the shapes {shapes}, unlike layer 0's batch {batch} and length {length}.")
+            raise InputError(
+                f"Layer {number} has the shapes {shapes}, unlike layer 0's batch {batch} and length {length}."
+            )
     tokens = _tokens(batch, length, input_ids, attention_mask, layers[0].keys.device)
     return Past(tokens, Attention(layers) if length else None)
 
@@ -91,6 +95,8 @@ def _tokens(batch: int | None, length: int | None, input_ids: Any, attention_mas
         batch = len(tensor) if batch is None else batch
         length = tensor.shape[1] if length is None else length
         if tensor.shape != (batch, length):
-            raise InputError(f"{name} has the shape {list(tensor.shape)}, but the cache holds [{batch}, {length}] tokens.")
+            raise InputError(
+                f"{name} has the shape {list(tensor.shape)}, but the cache holds [{batch}, {length}] tokens."
+            )
     mask = given.pop("attention_mask", None)
     return Tokens(given, if_padded(mask), batch or 1, length or 0)

@@ -90,7 +90,9 @@ class KVCache:
         if times == 1:
             return self._derived(self._past, "repeat")
         if batch == 1:
-            return self._derived(self._past.rows(lambda tensor: tensor.expand(times, *tensor.shape[1:]), times), "repeat")
+            return self._derived(
+                self._past.rows(lambda tensor: tensor.expand(times, *tensor.shape[1:]), times), "repeat"
+            )
         return self.select([row for row in range(batch) for _ in range(times)])
 
     def select(self, rows: int | slice | Sequence[int] | Tensor) -> KVCache:

@@ -60,7 +60,9 @@ def _cell(node: yaml.Node) -> Cell:
         else:
             version = _VERSION.fullmatch(text)
             if version is None:
-                raise _error(value, f"{key} must be a minor release or an exact one, such as 3.11 or 4.30.2, not {text!r}.")
+                raise _error(
+                    value, f"{key} must be a minor release or an exact one, such as 3.11 or 4.30.2, not {text!r}."
+                )
             values[key] = version[1]
     return Cell.fitted(**values)
 

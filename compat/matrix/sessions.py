@@ -43,13 +43,12 @@ def _add_session(matrix: Matrix, cell: Cell) -> None:
 
     run.__doc__ = cell.why or None
     nox.session(
-        run,
         name=cell.id,
         python=cell.python if has_python else False,
         venv_backend="uv" if has_python else None,
         tags=["matrix", cell.transformers],
         allow_parallel=True,
-    )
+    )(run)
 
 
 def _install(session: nox.Session, matrix: Matrix, cell: Cell) -> None:

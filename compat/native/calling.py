@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Mapping, NamedTuple
 
-import torch
 from torch import Tensor
 
 from .layouts import DICTS
 from .outputs import Result, read_named, read_tuple
 from .past import Source
+from .repairs import mend_t5_attentions, with_every_hidden_state
 from .route import Route
 from .shadow import shadow
 from .wrappers import unwrap
@@ -26,6 +26,7 @@ class Job(NamedTuple):
     attentions: bool = False
     use_cache: bool = True
     masked: bool = False  # pass a mask even if it hides nothing
+    disposable: bool = False  # a call leaves its mark on the model, so each runs on a shadow of its own
 
 
 def prepared(job: Job) -> Job:
@@ -38,9 +39,13 @@ def prepared(job: Job) -> Job:
             wanted["output_past"] = True
         switches = {name: value for name, value in wanted.items() if getattr(job.config, name) != value}
     eager = job.attentions and getattr(job.config, "_attn_implementation", "eager") != "eager"
-    if switches or eager or _lacks_a_hidden_state(job):
-        return job._replace(model=shadow(job.model, eager=eager, **switches))
-    return job
+    mends_t5 = job.attentions and signature.seq2seq and not signature.named_outputs
+    if not (switches or eager or mends_t5 or _lacks_a_hidden_state(job)):
+        return job
+    model = shadow(job.model, eager=eager, **switches)
+    if mends_t5:
+        mend_t5_attentions(unwrap(model))
+    return job._replace(model=model)
 
 
 def call(job: Job, inputs: Mapping[str, Any], cache: Any, source: Source | None) -> Result:
@@ -51,13 +56,15 @@ def call(job: Job, inputs: Mapping[str, Any], cache: Any, source: Source | None)
         keywords[_spelling(name, job.route)] = value
     if cache is not None:
         keywords[job.route.keyword or ""] = cache
-    states = None
-    if source is not None:
-        states = _add_source(job, source, keywords)
-    if _lacks_a_hidden_state(job):
-        return _call_with_every_hidden_state(job, keywords, states)
-    output = job.model(**keywords)
-    return read_named(output, signature) if signature.named_outputs else read_tuple(output, "labels" in inputs, states)
+    states = None if source is None else _add_source(job, source, keywords)
+    has_loss = "labels" in inputs
+    model = shadow(job.model) if job.disposable else job.model
+
+    def run() -> Result:
+        output = model(**keywords)
+        return read_named(output, signature) if signature.named_outputs else read_tuple(output, has_loss, states)
+
+    return with_every_hidden_state(unwrap(model), run) if _lacks_a_hidden_state(job) else run()
 
 
 def _spelling(name: str, route: Route) -> str:
@@ -73,7 +80,7 @@ def _switches(job: Job) -> dict[str, Any]:
     signature, config = job.route.signature, job.config
     parameters = signature.parameters
     switches: dict[str, Any] = {}
-    if "use_cache" in parameters or (signature.open and signature.named_outputs and job.route.causal is not False):
+    if "use_cache" in parameters or (job.use_cache and signature.open and signature.named_outputs):
         switches["use_cache"] = job.use_cache
     elif "generation_mode" in parameters:  # BART on 2.8
         switches["generation_mode"] = job.use_cache
@@ -107,22 +114,4 @@ def _add_source(job: Job, source: Source, keywords: dict[str, Any]) -> Tensor | 
 
 
 def _lacks_a_hidden_state(job: Job) -> bool:
-    """BART's decoder leaves out the embeddings on 2.8 and its last layer from 2.9 to 4.0."""
     return job.hidden_states and job.route.layout is DICTS
-
-
-def _call_with_every_hidden_state(job: Job, keywords: dict[str, Any], states: Tensor | None) -> Result:
-    decoder = unwrap(job.model).base_model.decoder
-    seen: list[Tensor] = []
-    hooks = [
-        decoder.layers[0].register_forward_pre_hook(lambda _, args: seen.append(args[0].transpose(0, 1))),
-        decoder.register_forward_hook(lambda _, args, output: seen.append(output[0])),
-    ]
-    output = job.model(**keywords)
-    for hook in hooks:
-        hook.remove()
-    has_loss = _spelling("labels", job.route) in keywords
-    signature = job.route.signature
-    result = read_named(output, signature) if signature.named_outputs else read_tuple(output, has_loss, states)
-    (first, last), given = seen, result.hidden_states or ()
-    return result._replace(hidden_states=(*given, last) if torch.equal(given[0], first) else (first, *given))

@@ -84,13 +84,14 @@ def _write_dicts(layers: Sequence[Layer]) -> Any:
 
 
 TUPLES = Layout("tuples", _read_tuples, _write_tuples)  # (keys, values), then the cross-attention pair if any
+STACKED = Layout("stacked", _read_stacked, _write_stacked)  # GPT-2 to 4.2
 DICTS = Layout("dicts", _read_dicts, _write_dicts)  # BART to 4.0
 FOLDED = Layout("folded", _read_folded, _write_folded)  # Bloom 4.22 to 4.43: batch and heads share an axis
 LAYOUTS = (
     Layout("layers", objects.read_layers, objects.write),  # DynamicCache from 4.54
     Layout("key_cache", objects.read_key_cache, objects.write),  # DynamicCache 4.36 to 4.53
     TUPLES,
-    Layout("stacked", _read_stacked, _write_stacked),  # GPT-2 to 4.2
+    STACKED,
     DICTS,
     FOLDED,
 )

@@ -29,9 +29,7 @@ def run(job: Job, past: Past, request: Request, width_limit: int | None = None) 
             as_it_is = as_it_is and (padding <= Padding.RIGHT or route.causal is False)
             if route.signature.seq2seq or route.feeding is Feeding.REPLAY:
                 job = job._replace(use_cache=False)
-        elif labels is not None and (
-            padding is not Padding.NONE or route.signature.seq2seq or takes_steps(job, past)
-        ):
+        elif labels is not None and (padding is not Padding.NONE or route.signature.seq2seq or takes_steps(job, past)):
             request = request._replace(labels=None)
         try:
             answer = (feed if as_it_is else _feed_packed)(prepared(job), past, request)

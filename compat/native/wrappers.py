@@ -52,4 +52,4 @@ def is_headless(model: Any) -> bool:
     """For releases to 3.0, whose outputs have no names."""
     from transformers.modeling_auto import MODEL_MAPPING
 
-    return isinstance(model, tuple(MODEL_MAPPING.values())) and model.base_model is model
+    return model.base_model is model and isinstance(model, tuple(MODEL_MAPPING.values()))

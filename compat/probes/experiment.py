@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
@@ -35,10 +36,13 @@ def investigate(model_class: type, config: Any) -> Findings:
     """`config` is already shrunken."""
     reasons = []
     signature = Signature.of(model_class, config)
-    for candidate in buildable_classes(model_class):
+    starts = [Route(signature)]
+    if signature.seq2seq:  # with a classifier's head, an encoder-decoder makes its decoder's input from the source
+        starts.append(Route(signature._replace(seq2seq=False), per_token=False))
+    for candidate, start in itertools.product(buildable_classes(model_class), starts):
         try:
             with twin_of(candidate, config) as twin:
-                return _Experiment(twin, signature).run()
+                return _Experiment(twin, start).run()
         except Exception as error:  # noqa: BLE001 - a class that cannot be shrunk fails in any way at all
             reasons.append(describe_failure(error))
     return Findings(Route(signature), {"route": f"no twin of {model_class.__name__} could be run: it {reasons[0]}"})
@@ -59,8 +63,8 @@ def attempt(trial: Callable[..., float], *arguments: Any) -> tuple[bool, str]:
 
 
 class _Experiment:
-    def __init__(self, twin: Any, signature: Signature) -> None:
-        self.route = Route(signature)
+    def __init__(self, twin: Any, start: Route) -> None:
+        self.route = start
         self.bench = Bench(twin, self.route)
         self.evidence: dict[str, str] = {}
         self.found: dict[str, Any] = {}
@@ -76,16 +80,22 @@ class _Experiment:
         else:
             self.evidence["route"] = "a model that is not causal is never given a cache"
         self.find_padding()
+        self.find_attentions()
         self.find_loss()
         self.find_position_tables()  # last, because long inputs change dynamic RoPE for good
         return Findings(self.route, self.evidence, **self.found)
 
     def find_kind(self) -> None:
         bench = self.bench
-        if bench.expected.shape[:2] != (ROWS, WIDTH) or bench.expected.dim() != 3:
+        has_token_rows = bench.expected.dim() == 3 and bench.expected.shape[:2] == (ROWS, WIDTH)
+        outcome = f"gave an output of shape {list(bench.expected.shape)} for {WIDTH} tokens"
+        if has_token_rows if self.route.per_token is False else self.route.signature.seq2seq and not has_token_rows:
+            raise Wrong(outcome)
+        if not has_token_rows:
             # Question answering scores each token too, in an output of two axes.
             self.settle(per_token=bench.result.main_name == "start_logits", causal=False)
-            self.evidence["kind"] = f"{WIDTH} tokens gave an output of shape {list(bench.expected.shape)}"
+            self.evidence["kind"] = f"the twin {outcome}"
+            self.bench = Bench(bench.twin, self.route)
             return
         changed = bench.uncached(torch.cat([bench.ids[:, :PREFIX], bench.other_ids[:, PREFIX:]], 1)).main
         shift = bench.error(changed[:, :PREFIX], bench.expected[:, :PREFIX])
@@ -114,7 +124,7 @@ class _Experiment:
         if not ran:
             self.evidence["route"] = f"asked for a cache, the twin {outcome}"
             return
-        failures = []
+        failures: list[str] = []
         for route in self.feedings():
             passed, outcome = attempt(self.continues_every_way, route)
             way = route.feeding.value + (" with positions" if route.positions else "")
@@ -163,7 +173,7 @@ class _Experiment:
         names = sorted(
             dict.fromkeys(filter(None, (field, *CACHE_KEYWORDS))), key=lambda name: name not in signature.parameters
         )
-        failures = []
+        failures: list[str] = []
         for name in names:
             for way in self.feedings() if signature.open or name in signature.parameters else ():
                 route = way._replace(keyword=name)
@@ -200,7 +210,7 @@ class _Experiment:
         return 0.0
 
     def find_padding(self) -> None:
-        failures = []
+        failures: list[str] = []
         for padding in (Padding.HOLES, Padding.LEFT, Padding.RIGHT, Padding.PACKED):
             # Positions come first: relative ones are right without them, but only as far as rounding goes.
             takes_positions = self.route.signature.parameters & {"position_ids", "decoder_position_ids"}
@@ -215,6 +225,11 @@ class _Experiment:
         self.settle(padding=Padding.NONE)
         self.evidence["padding"] = failures[-1]
 
+    def find_attentions(self) -> None:
+        passed, outcome = attempt(self.bench.is_unmoved_by_attentions, self.route)
+        self.settle(gives_attentions=passed)
+        self.evidence["attentions"] = f"asked for attentions, the twin {outcome}"
+
     def find_loss(self) -> None:
         bench = self.bench
         if bench.expected.dim() != 3:
@@ -223,7 +238,9 @@ class _Experiment:
 
         def trial() -> float:
             actual = bench.uncached(bench.ids, labels=labels).loss
-            for kind in Loss if actual is not None else ():
+            if actual is None:
+                raise Wrong("gave no loss")
+            for kind in Loss:
                 expected = token_loss(kind, bench.expected, labels, Tokens.of({"input_ids": bench.ids}))
                 if abs(float(actual - expected)) < 1e-5 * float(expected):
                     self.settle(loss=kind)

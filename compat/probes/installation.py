@@ -32,5 +32,7 @@ def require_libraries(*packages: str) -> None:
 
 def _advice() -> str:
     if versions.torch_too_old:
-        return f"This torch is too old. Run: pip install 'torch>={versions.torch_needed}', or take an older transformers."
+        return (
+            f"This torch is too old. Run: pip install 'torch>={versions.torch_needed}', or take an older transformers."
+        )
     return "Check that USE_TF and USE_TORCH are unset, and run: pip check"

@@ -36,7 +36,8 @@ class ModelProbe:
     def __str__(self) -> str:
         lines = [self.model]
         for name in (item.name for item in fields(self)[1:-2]):
-            lines.append(f"  {name}: {getattr(self, name)}" + (f" ({self.evidence[name]})" * (name in self.evidence)))
+            evidence = f" ({self.evidence[name]})" if name in self.evidence else ""
+            lines.append(f"  {name}: {getattr(self, name)}{evidence}")
         return "\n".join([*lines, f"  not reproduced: {', '.join(self.not_reproduced) or 'nothing'}"])
 
 
@@ -47,7 +48,9 @@ class Profile:
         signature = Signature.of(model_class, config)
         small, self.not_reproduced = shrink(config)
         self.findings = findings_for(model_class, small)
-        self.route: Route = self.findings.route._replace(signature=signature)
+        self.route: Route = self.findings.route._replace(
+            signature=signature._replace(seq2seq=self.findings.route.signature.seq2seq)
+        )
         self.name = model_class.__name__
         self.rope_switch = settings.rope_switch(config)
         self.position_limit = _limit(config, self.findings.reserved_positions)

@@ -13,7 +13,7 @@ from ..native.outputs import Result
 from ..native.past import Past, Source
 from ..native.route import Route
 from ..native.running import run
-from ..native.state import Attention
+from ..native.state import Attention, pick_rows
 from ..native.tokens import Padding, Tokens
 from .twin import ordinary_ids
 
@@ -26,7 +26,6 @@ _MASKS = {
     Padding.LEFT: ("111111|111|1", "001111|110|0", "000000|011|1"),
     Padding.RIGHT: ("111111|111|1", "111111|100|0", "111000|000|0"),
 }
-_MASKS[Padding.PACKED] = _MASKS[Padding.RIGHT]
 
 
 class Wrong(Exception):
@@ -40,12 +39,12 @@ class Bench:
         self.twin = twin
         ids = ordinary_ids(twin.config, 2 * ROWS, WIDTH)
         self.ids, self.other_ids = ids[:ROWS], ids[ROWS:]
+        self._end = getattr(twin.config, "eos_token_id", None)
         self._source = None
         if route.signature.seq2seq:
-            source = self.other_ids[:, :7].clone()
-            eos = getattr(twin.config, "eos_token_id", None)
-            source[:, -1] = eos if isinstance(eos, int) else source[:, -1]  # BART's classifier looks for it
-            self._source = Source(Tokens.of({"input_ids": source}))
+            self._source = Source(Tokens.of({"input_ids": self._ended(self.other_ids[:, :7])}))
+        elif route.per_token is False:
+            self.ids = self._ended(self.ids)
         self._plain = prepared(Job(twin, twin.config, route, use_cache=False))
         self.result = self.uncached(self.ids)
         self.expected = self.result.main
@@ -98,26 +97,39 @@ class Bench:
         answer = self.feed(route, forks, self.ids[:1, PREFIX - 2 : PREFIX].repeat(2, 1))
         return self.check(answer.result.main[1], self.expected[0, PREFIX - 2 : PREFIX])
 
+    def is_unmoved_by_attentions(self, route: Route) -> float:
+        job, past, errors = self.job(route)._replace(attentions=True), self.start(), []
+        for start, stop in ((0, PREFIX), (PREFIX, WIDTH)) if route.caches else ((0, WIDTH),):
+            result, past = run(job, past, Request(Tokens.of({"input_ids": self.ids[:, start:stop]})))
+            errors.append(self.check(result.main, self.expected[:, start:stop] if route.caches else self.expected))
+        return max(errors)
+
     def honours(self, route: Route) -> float:
-        """Pad the tokens as hard as `route.padding` allows; each row must get what it gets alone."""
-        patterns = _MASKS[route.padding]
+        """Pad the tokens in each way up to `route.padding`; each row must get what it gets alone."""
+        hardest = max(route.padding, Padding.RIGHT)
+        return max(self._honours(route, patterns) for padding, patterns in _MASKS.items() if padding <= hardest)
+
+    def _honours(self, route: Route, patterns: Sequence[str]) -> float:
         mask = torch.tensor([[int(flag) for flag in row if flag != "|"] for row in patterns])
-        real = mask == 1
-        ids = torch.where(real, self.ids.gather(1, (mask.cumsum(1) - 1).clamp(min=0)), self.other_ids)
+        rows = [self.ids[row : row + 1, :count] for row, count in enumerate(mask.sum(1).tolist())]
+        rows = rows if route.per_token else [self._ended(row) for row in rows]
+        ids = self.other_ids.masked_scatter(mask == 1, torch.cat(rows, 1))
         sizes = [len(piece) for piece in patterns[0].split("|")] if route.caches else [WIDTH]
         past, outputs = self.start(), []
-        for piece, piece_mask in zip(ids.split(sizes, 1), mask.split(sizes, 1)):  # type: ignore[no-untyped-call]
+        for piece, piece_mask in zip(torch.split(ids, sizes, 1), torch.split(mask, sizes, 1)):
             answer = run(self.job(route), past, Request(Tokens.of({"input_ids": piece}, piece_mask)))
             past = answer.past
             outputs.append(answer.result.main)
-        actual = torch.cat(outputs, 1)
-        return max(
-            self.check(actual[row][real[row]] if route.per_token else actual[row], self._alone(route, row, count))
-            for row, count in enumerate(mask.sum(1).tolist())
-        )
+        errors = []
+        for number, (actual, row) in enumerate(zip(torch.cat(outputs, 1), rows)):
+            source = self._source and self._source.map(pick_rows(torch.tensor([number])), 1)
+            alone = self.expected[number, : row.shape[1]] if route.causal else self.uncached(row, source).main[0]
+            errors.append(self.check(actual[mask[number] == 1] if route.per_token else actual, alone))
+        return max(errors)
 
-    def _alone(self, route: Route, row: int, count: int) -> Tensor:
-        if route.causal:
-            return self.expected[row, :count]
-        source = self._source and self._source.map(lambda rows: rows[row : row + 1], 1)
-        return self.uncached(self.ids[row : row + 1, :count], source).main[0]
+    def _ended(self, ids: Tensor) -> Tensor:
+        """With the end token last, which the classifiers of BART and T5 look for."""
+        ended = ids.clone()
+        if isinstance(self._end, int):
+            ended[:, -1] = self._end
+        return ended

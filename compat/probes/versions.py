@@ -35,7 +35,8 @@ class Versions:
         floors = [
             Version(clause.version)
             for requirement in requirements
-            if requirement.name == "torch" and (not requirement.marker or requirement.marker.evaluate({"extra": "torch"}))
+            if requirement.name == "torch"
+            and (not requirement.marker or requirement.marker.evaluate({"extra": "torch"}))
             for clause in requirement.specifier
             if clause.operator == ">="
         ]

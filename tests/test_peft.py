@@ -1,0 +1,35 @@
+"""PEFT wrappers are unwrapped to probe, and called through."""
+
+import oracle
+import pytest
+import tiny
+import torch
+from oracle import assert_close
+
+import compat
+
+if tiny.released(before="4.57"):
+    pytest.skip("current PEFT needs a recent transformers", allow_module_level=True)
+
+import peft
+
+IDS = tiny.ids(2, 9)
+
+
+def test_lora_keeps_the_cache():
+    config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["k_proj", "v_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(tiny.build("llama"), config).eval()
+    expected, counter = model(input_ids=IDS).logits, oracle.TokenCounter(model)
+    output = compat.forward(model, IDS[:, 5:], cache=compat.forward(model, IDS[:, :5]).cache, output_attentions=True)
+    assert_close(output.logits, expected[:, 5:])
+    assert (counter.columns, len(output.attentions)) == (9, 3)
+
+
+@pytest.mark.parametrize("kind", [peft.PromptTuningConfig, peft.PrefixTuningConfig])
+def test_prompt_learning_brings_its_prefix_once(kind):
+    model = peft.get_peft_model(tiny.build("gpt2"), kind(task_type="CAUSAL_LM", num_virtual_tokens=3)).eval()
+    mask = tiny.mask("111111111", "001111111")
+    cache = compat.forward(model, IDS[:, :5], attention_mask=mask[:, :5]).cache
+    logits = compat.forward(model, IDS[:, 5:], cache=cache).logits
+    for actual, row in zip(logits, (IDS[:1], IDS[1:, 2:])):
+        assert_close(actual, model(input_ids=row, attention_mask=torch.ones_like(row)).logits[0, -4:])
