@@ -140,6 +140,15 @@ def test_cache_objects_that_the_caller_filled():
     assert_stands_for(model, KVCache.from_native(native, model), IDS)
 
 
+@pytest.mark.skipif(tiny.released(before="4.48"), reason="Llama returns tuples")
+def test_a_built_cache_object_has_the_attributes_of_upstreams_own():
+    model = tiny.build("llama").double()
+    built, own = step(model, IDS).cache.to_native(model), oracle.native_cache(model, IDS)
+    for first, second in zip(getattr(built, "layers", [built]), getattr(own, "layers", [own])):
+        plain = {name: value for name, value in vars(second).items() if not isinstance(value, (list, torch.Tensor))}
+        assert {name: vars(first)[name] for name in plain} == plain
+
+
 @pytest.mark.parametrize("family", tiny.CAUSAL)
 def test_to_another_dtype(family):
     model = tiny.build(family)

@@ -4,6 +4,7 @@ import oracle
 import pytest
 import tiny
 import torch
+import transformers
 from driving import step
 from oracle import assert_close
 from torch.nn.functional import cross_entropy
@@ -44,7 +45,9 @@ def gradients(model, loss):
 def test_loss_and_gradients(family, cached, rows):
     model, mask = tiny.build(family), tiny.mask(*rows)
     cache = step(model, IDS[:, :cached], mask=mask[:, :cached]).cache if cached else None
+    counter = oracle.TokenCounter(model)
     output = step(model, IDS[:, cached:], cache, mask, labels=LABELS[:, cached:])
+    assert counter.tokens <= 2 * (9 - cached) or family not in tiny.CACHING
     expected = expected_loss(model, mask, cached)
     assert_close(output.loss, expected)
     assert_close(gradients(model, output.loss), gradients(model, expected))
@@ -55,6 +58,13 @@ def test_loss_and_gradients(family, cached, rows):
 def test_the_loss_of_an_encoder(rows):
     model, mask = tiny.build("bert"), tiny.mask(*rows)
     assert_close(step(model, IDS, mask=mask, labels=LABELS).loss, expected_loss(model, mask, 0))
+
+
+@pytest.mark.skipif(tiny.released(before="3.4"), reason="GPT-2 has no classifier yet")
+def test_the_loss_of_a_classifier_that_looks_for_its_pad_id():
+    model, labels = tiny.build("gpt2", transformers.GPT2ForSequenceClassification), torch.tensor([1, 0])
+    loss = step(model, IDS, mask=tiny.mask("111111111", "000111111"), labels=labels).loss
+    assert_close(loss, cross_entropy(torch.cat([model(IDS[:1])[0], model(IDS[1:, 3:])[0]]), labels))
 
 
 @pytest.mark.parametrize("family", tiny.SEQ2SEQ)

@@ -45,11 +45,14 @@ class Checkpoint:
         hub = hub_package("huggingface_hub")
         errors = import_module("huggingface_hub.utils")
         try:
-            return Path(hub.hf_hub_download(self.name, name, subfolder=self.subfolder or None, **self.hub_options))
+            path = Path(hub.hf_hub_download(self.name, name, subfolder=self.subfolder or None, **self.hub_options))
         except errors.EntryNotFoundError:  # offline, this also stands for a file that is not in the cache
             return None
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
             raise InputError(f"{self.name!r} is neither a folder nor a Hub model that you can read: {error}") from error
+        # Every later file comes from the same commit, so what was checked is what gets loaded, with no more requests.
+        self.hub_options["revision"] = path.parents[len(Path(self.subfolder, name).parts) - 1].name
+        return path
 
     def json(self, name: str) -> dict[str, Any] | None:
         path = self.file(name)

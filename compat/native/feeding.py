@@ -85,10 +85,6 @@ def _inputs(job: Job, seen: Tokens, part: Tokens) -> dict[str, Any]:
         name = "decoder_position_ids" if route.signature.seq2seq else "position_ids"
         if name in parameters and "position_ids" not in inputs:
             inputs["position_ids"] = seen.positions(part.device)[:, start:].contiguous()
-    # Releases to 4.x reshape their ids with `view`.
-    for name, field in part.fields.items():
-        if inputs[name] is field:
-            inputs[name] = field.contiguous()
     return inputs
 
 

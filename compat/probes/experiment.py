@@ -82,6 +82,10 @@ class _Experiment:
         self.find_padding()
         self.find_attentions()
         self.find_loss()
+        if self.route.causal is False and self.route.loss is Loss.NEXT_TOKEN:
+            # It is meant to be continued, so `cache=None` would lose the caller's prefix: Mamba 2 on 4.46.
+            self.settle(causal=None)
+            self.evidence["route"] = "it predicts the next token, but later tokens change its earlier outputs"
         self.find_position_tables()  # last, because long inputs change dynamic RoPE for good
         return Findings(self.route, self.evidence, **self.found)
 
