@@ -56,6 +56,19 @@ def caches(model):
     compare("Score 8 endings of 900 tokens", lambda: compat.forward(model, endings, cache=cache.repeat(8)), score)
 
 
+def generation(name, model, rows, length, **options):
+    ids = torch.randint(3, 90, (rows, length))
+    options.update(attention_mask=torch.ones_like(ids), max_new_tokens=20, eos_token_id=None, pad_token_id=0)
+    label = f"{name}, {rows} x {length}" + ", 4 beams" * ("num_beams" in options)
+
+    def plain():
+        model.generate(ids, **options)
+
+    compare(f"`generate`, {label}", lambda: compat.generate(model, ids, **options), plain)
+    if "num_beams" not in options:
+        compare(f"`stream`, {label}", lambda: list(compat.stream(model, ids, **options)), plain)
+
+
 def text(name):
     tokenizer = compat.load_tokenizer(name)
     tokenizer.pad_token = tokenizer.eos_token
@@ -78,6 +91,8 @@ def main():
     for label, model in (("2-layer tiny GPT-2", tiny), ("distilgpt2", compat.load_model(name))):
         for rows, length in ((1, 16), (16, 128)):
             step(label, model, rows, length)
+            generation(label, model, rows, length)
+        generation(label, model, 1, 128, num_beams=4)
     caches(compat.load_model("openai-community/gpt2"))
     text(name)
     compare("`load_model`", lambda: compat.load_model(name), lambda: transformers.GPT2LMHeadModel.from_pretrained(name))

@@ -7,7 +7,11 @@ from .errors import CompatError, InputError, UnsupportedError
 
 TYPE_CHECKING = False  # type checkers take this name as true; `typing` is slow to import
 if TYPE_CHECKING:
+    from . import torch as torch
+    from .adapters.chat import encode_chat
     from .adapters.forward import forward
+    from .adapters.generation.generate import GenerateOutput, generate
+    from .adapters.generation.stream import Stream, stream
     from .adapters.loading import load_model, load_tokenizer
     from .adapters.output import ForwardOutput
     from .adapters.text import decode, encode
@@ -19,6 +23,12 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "ForwardOutput": "adapters.output",
+    "GenerateOutput": "adapters.generation.generate",
+    "Stream": "adapters.generation.stream",
+    "encode_chat": "adapters.chat",
+    "generate": "adapters.generation.generate",
+    "stream": "adapters.generation.stream",
+    "torch": "torch",
     "KVCache": "cache.kvcache",
     "as_inputs": "inputs",
     "decode": "adapters.text",
@@ -34,17 +44,22 @@ _HOMES = {
 __all__ = [
     "CompatError",
     "ForwardOutput",
+    "GenerateOutput",
     "InputError",
     "KVCache",
+    "Stream",
     "UnsupportedError",
     "as_inputs",
     "decode",
     "encode",
+    "encode_chat",
     "features",
     "forward",
+    "generate",
     "load_model",
     "load_tokenizer",
     "probe",
+    "stream",
     "versions",
 ]
 
@@ -56,10 +71,11 @@ if not TYPE_CHECKING:  # hidden from type checkers, which would accept any missp
         from importlib import import_module
 
         if name not in ("versions", "features"):
-            import_module(".probes.installation", __name__).require_libraries()
-        value = globals()[name] = getattr(import_module("." + _HOMES[name], __name__), name)
+            import_module(".probes.installation", __name__).require_libraries(*["torch"] * (name == "torch"))
+        home = import_module("." + _HOMES[name], __name__)
+        value = globals()[name] = home if name == "torch" else getattr(home, name)
         return value
 
 
 def __dir__() -> "list[str]":
-    return sorted(__all__)
+    return sorted({*__all__, *_HOMES})

@@ -21,12 +21,22 @@ def plain(model, ids, source=SOURCE, **keywords):
         keywords["return_dict"] = True
     if is_seq2seq(model):
         keywords.update(input_ids=source.expand(len(ids), -1).contiguous(), decoder_input_ids=ids.contiguous())
+        if model.config.model_type == "bart" and not keywords.get("use_cache"):  # to 3.5 it would mask the pad id
+            keywords.setdefault("decoder_attention_mask", torch.ones_like(ids))
         return model(**keywords)
     return model(input_ids=ids.contiguous(), **keywords)
 
 
 def logits(model, ids, source=SOURCE):
     return plain(model, ids, source)[0]
+
+
+def greedy(model, prompt, count, source=SOURCE, ends=(), adjust=lambda ids, scores: scores):
+    """The new tokens of one unpadded row, by an uncached argmax loop."""
+    ids = list(map(int, prompt))
+    while len(ids) < len(prompt) + count and not (len(ids) > len(prompt) and ids[-1] in ends):
+        ids.append(int(adjust(ids, logits(model, torch.tensor([ids]), source)[0, -1].detach()).argmax()))
+    return ids[len(prompt) :]
 
 
 def native_cache(model, ids):

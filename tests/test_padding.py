@@ -56,10 +56,9 @@ def test_a_row_without_a_new_token_has_no_last_logits():
         _ = output.last_logits
 
 
-@pytest.mark.skipif(tiny.released(before="3"), reason="BART counts its positions by the pad id")
 def test_a_real_token_may_have_the_pad_id():
     model, ids = tiny.build("bart"), torch.tensor([[5, 6, tiny.PAD, 7]])
-    expected = oracle.plain(model, ids, decoder_attention_mask=torch.ones_like(ids))[0]
+    expected = oracle.logits(model, ids)
     for use_cache in (True, False):
         assert_close(step(model, ids, use_cache=use_cache).logits, expected)
 

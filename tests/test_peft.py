@@ -33,3 +33,21 @@ def test_prompt_learning_brings_its_prefix_once(kind):
     logits = compat.forward(model, IDS[:, 5:], cache=cache).logits
     for actual, row in zip(logits, (IDS[:1], IDS[1:, 2:])):
         assert_close(actual, model(input_ids=row, attention_mask=torch.ones_like(row)).logits[0, -4:])
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["k_proj", "v_proj"], init_lora_weights=False),
+        peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3),
+    ],
+)
+def test_generating_through_an_adapter(config):
+    torch.manual_seed(0)
+    expected, plain = [], [oracle.greedy(tiny.build("llama"), row, 6) for row in IDS]
+    model = peft.get_peft_model(tiny.build("llama"), config).eval()
+    for row in IDS:
+        expected.append(oracle.greedy(model, row, 6))
+    cache = compat.forward(model, IDS[:, :5]).cache
+    chunks = compat.stream(model, IDS, cache=cache, max_new_tokens=6, eos_token_id=None)
+    assert torch.cat(list(chunks), 1).tolist() == expected != plain

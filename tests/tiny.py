@@ -30,7 +30,7 @@ _FAMILIES = {
     "llama": ("LlamaForCausalLM", _LLAMA),
     "opt": ("OPTForCausalLM", {**_STACK, "ffn_dim": 40, "word_embed_proj_dim": 24}),
     "bloom": ("BloomForCausalLM", {"hidden_size": 24, "n_layer": 3, "n_head": 4}),
-    "bart": ("BartForConditionalGeneration", _BART),
+    "bart": ("BartForConditionalGeneration", {**_BART, "forced_eos_token_id": None}),
     "t5": (
         "T5ForConditionalGeneration",
         {"d_model": 24, "d_kv": 6, "d_ff": 40, "num_layers": 3, "num_heads": 4, "decoder_start_token_id": START},
@@ -87,6 +87,11 @@ def _weight(name, shape):
 
 def ids(rows, width, seed=0):
     return torch.from_numpy(numpy.random.RandomState(seed).randint(4, VOCABULARY, (rows, width))).long()
+
+
+def prompts(rows, width, seed=0):
+    """Ids that begin with the token that an encoder-decoder starts with."""
+    return torch.cat([torch.full((rows, 1), START, dtype=torch.long), ids(rows, width - 1, seed)], 1)
 
 
 def mask(*rows):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -21,14 +21,14 @@ _ON_EVERY_RELEASE = frozenset(
     | {"return_dict", "logits_to_keep", "cache_position"}
 )
 _OLD_SPELLINGS = {
-    **dict.fromkeys(CACHE_KEYWORDS, "compat.forward(..., cache=...)"),
+    **dict.fromkeys(CACHE_KEYWORDS, "the keyword cache="),
     **dict.fromkeys(("lm_labels", "masked_lm_labels"), "labels"),
     "num_logits_to_keep": "logits_to_keep",
     "generation_mode": "use_cache",
 }
 
 
-def check_keywords(named: Inputs, model: Any, profile: Profile) -> None:
+def check_keywords(named: Inputs, model: Any, profile: Profile, also: Callable[[], set[str]] = set) -> None:
     """Most releases swallow a keyword that they do not know."""
     parameters = profile.route.signature.parameters
     for name in named:
@@ -37,7 +37,7 @@ def check_keywords(named: Inputs, model: Any, profile: Profile) -> None:
         if name not in _ON_EVERY_RELEASE and name not in parameters:
             known = {*_ON_EVERY_RELEASE, *parameters, *getattr(model, "special_peft_forward_args", ())}
             if name not in known:
-                choices = (known - _OLD_SPELLINGS.keys()) | {"cache", "donate"}
+                choices = (known - _OLD_SPELLINGS.keys()) | also() | {"cache"}
                 raise InputError(f"{profile.name} takes no keyword {name!r}. {suggestion(name, choices)}")
     if not named.pop("return_dict", True):
         raise InputError("return_dict=False cannot be honoured: compat.forward always returns named outputs.")

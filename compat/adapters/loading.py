@@ -63,6 +63,9 @@ def load_model(
         kwargs[loader().dtype_keyword or ""] = wanted_dtype or "auto"
         model, info = model_class.from_pretrained(checkpoint.name, output_loading_info=True, **kwargs)
     else:
+        if not hasattr(transformers, "GenerationConfig"):  # before 4.25, generation reads the model's own config
+            settings = checkpoint.json("generation_config.json") or {}
+            vars(config).update({name: value for name, value in settings.items() if name[0] != "_"})
         model, info = _from_weights(model_class, config, read_weights(checkpoint, files), wanted_dtype, kwargs)
     _check_loaded(model, info["missing_keys"], checkpoint, new_head=task is not None)
     for name, weight in model.named_parameters() if config.model_type == "t5" else ():

@@ -10,9 +10,12 @@ from torch import Tensor
 
 from ..errors import InputError, UnsupportedError
 from ..inputs import as_tensor
+from ..native.calling import Job
+from ..native.feeding import Request
 from ..native.layer import Layer
 from ..native.layouts import TUPLES
 from ..native.past import Past
+from ..native.running import run
 from ..native.state import Attention, Opaque, pick_rows, write_state
 from ..native.storage import held_bytes
 from ..native.wrappers import unwrap, weights_of
@@ -146,12 +149,20 @@ class KVCache:
         if not self.length:
             return None
         route = profile.route
+        if past.pending is not None:
+            job = Job(model, inner.config, route)
+            past = run(job, past.keep(past.computed), Request(past.pending, last_rows=1), profile.position_limit).past
         if past.state is None or route.keyword is None:
             raise UnsupportedError(f"This cache holds tokens alone, or {profile.name} takes no cache on this release.")
         return write_state(past.state, route.layout or TUPLES, route.in_place)
 
     def to_tuples(self) -> tuple[tuple[Tensor, ...], ...]:
         """The form that `from_tuples` takes."""
+        waiting = self.length - self._past.computed
+        if waiting:
+            raise UnsupportedError(
+                f"The last {waiting} tokens from generate are not computed yet. Use drop({waiting}), or to_native."
+            )
         if self.length and not self.layers:
             raise UnsupportedError("This cache holds tokens alone, so it has no keys and values to give.")
         return tuple(layer.tensors for layer in self.layers)
@@ -170,6 +181,13 @@ class KVCache:
 
     def __copy__(self) -> KVCache:
         return KVCache(self._past, self._origin)
+
+    def _with_mask(self, mask: Tensor | None) -> KVCache:
+        """A cache that came without a mask takes this one."""
+        past = self._past
+        if not self._origin.mask_assumed:
+            return self
+        return KVCache(past._replace(tokens=past.tokens._replace(mask=mask)), self._origin._replace(mask_assumed=False))
 
     def _spend(self, past: Past) -> Past:
         """Let go of every reference to the tensors but that of the returned past."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from functools import lru_cache
+from pathlib import Path
 
 import nox
 from nox.command import CommandFailed
@@ -27,11 +28,11 @@ def add_sessions(path: str | os.PathLike[str] = "matrix.yaml") -> None:
 
 
 def _add_session(matrix: Matrix, cell: Cell) -> None:
-    has_python = _has_python(cell.python)
+    python = _find_python(cell.python)
 
     def run(session: nox.Session) -> None:
         # Left to nox, this would be a skip, which passes.
-        if not has_python:
+        if python is None:
             session.error(f"Python {cell.python} was not found. Get it with: uv python install {cell.python}")
         try:
             _install(session, matrix, cell)
@@ -44,8 +45,8 @@ def _add_session(matrix: Matrix, cell: Cell) -> None:
     run.__doc__ = cell.why or None
     nox.session(
         name=cell.id,
-        python=cell.python if has_python else False,
-        venv_backend="uv" if has_python else None,
+        python=python or False,
+        venv_backend="uv" if python else None,
         tags=["matrix", cell.transformers],
         allow_parallel=True,
     )(run)
@@ -62,5 +63,10 @@ def _install(session: nox.Session, matrix: Matrix, cell: Cell) -> None:
 
 
 @lru_cache(maxsize=None)
-def _has_python(version: str) -> bool:
-    return get_interpreter(version) is not None
+def _find_python(version: str) -> str | None:
+    environment = dict(os.environ)
+    if "PYENV_ROOT" in environment:  # pyenv's shims work only for the versions that are named here
+        installed = Path(environment["PYENV_ROOT"], "versions").glob(f"{version}*")
+        environment["PYENV_VERSION"] = ":".join(folder.name for folder in installed)
+    found = get_interpreter(version, env=environment)
+    return None if found is None else found.executable

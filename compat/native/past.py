@@ -26,6 +26,12 @@ class Past(NamedTuple):
     tokens: Tokens
     state: State | None = None  # None: the tokens must be computed again
     source: Source | None = None
+    pending: Tokens | None = None  # the last of `tokens`, which the state does not hold yet
+
+    @property
+    def computed(self) -> int:
+        """The number of tokens that the state stands for."""
+        return self.tokens.width - (0 if self.pending is None else self.pending.width)
 
     @property
     def device(self) -> torch.device:
@@ -44,12 +50,35 @@ class Past(NamedTuple):
             self.tokens.map(change, batch, self.tokens.width),
             self.state.map(change) if isinstance(self.state, Attention) else None,
             None if self.source is None else self.source.map(change, batch),
+            None if self.pending is None else self.pending.map(change, batch, self.pending.width),
         )
 
     def keep(self, length: int) -> Past:
         """The first `length` tokens. Opaque state cannot be cut, so it is left behind."""
+        if length >= self.computed:
+            pending = (
+                self.pending.columns(0, length - self.computed) if self.pending and length > self.computed else None
+            )
+            return Past(self.tokens.columns(0, length), self.state, self.source, pending)
         state = self.state.keep(length) if length and isinstance(self.state, Attention) else None
         return Past(self.tokens.columns(0, length), state, self.source)
+
+    def rearranged(self, columns: Tensor) -> Past:
+        """With the padding of each row moved, so that its tokens come from `columns`."""
+        rows = torch.arange(self.tokens.batch, device=columns.device)
+        state = self.state.take(rows, columns) if isinstance(self.state, Attention) else None
+        return Past(self.tokens.take(rows, columns), state, self.source)
+
+    def ended_with(self, ending: Tokens, held: int) -> Past:
+        """The last `held` tokens start `ending`, though its mask may turn some into padding. The rest is pending."""
+        tokens = self.tokens.columns(0, self.tokens.width - held).join(ending)
+        # Padding that was fed as tokens can be masked out of keys and values, but not out of other state.
+        is_spoilt = ending.columns(0, held).mask is not None and not isinstance(self.state, Attention)
+        if self.state is None or is_spoilt:
+            return Past(tokens, None, self.source)
+        return Past(
+            tokens, self.state, self.source, ending.columns(held, ending.width) if held < ending.width else None
+        )
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Past:
         """Apply a change that keeps every shape."""

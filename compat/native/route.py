@@ -80,6 +80,7 @@ class Route(NamedTuple):
     padding: Padding = Padding.PACKED  # the hardest mask that the model honours
     padded_positions: bool = False  # positions must be passed with a padded batch
     reuses_encoder: bool = False
+    pad_id_is_special: bool = False  # a real token with the pad id makes the cache wrong
     gives_attentions: bool = True  # asking for them does not change the output
     loss: Loss | None = None
     own_prefix: bool = False  # an adapter puts virtual tokens before the real ones

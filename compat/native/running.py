@@ -17,7 +17,30 @@ from .tokens import Padding, Tokens
 
 def run(job: Job, past: Past, request: Request, width_limit: int | None = None) -> Answer:
     """`width_limit` is the most columns, padding included, that the model can take in one piece."""
+    labels = request.labels
+    answer = (_run if past.pending is None else _run_after_pending)(job, past, request, width_limit)
+    if labels is None or answer.result.loss is not None:
+        return answer
+    return Answer(answer.result._replace(loss=_own_loss(job, answer, labels, request.new)), answer.past)
+
+
+def _run_after_pending(job: Job, past: Past, request: Request, width_limit: int | None) -> Answer:
+    assert past.pending is not None
+    new, computed = request.new, past.keep(past.computed)
+    together = past.pending.join(new)
+    if together.fields and not job.options:
+        result, after = _run(
+            job, computed, Request(together, None, request.last_rows or new.width, request.donated), width_limit
+        )
+        return Answer(last_rows(result, new.width), after)
+    plain = job._replace(options={}, hidden_states=False, attentions=False)
+    return _run(job, _run(plain, computed, Request(past.pending, last_rows=1), width_limit).past, request, width_limit)
+
+
+def _run(job: Job, past: Past, request: Request, width_limit: int | None) -> Answer:
     route, labels = job.route, request.labels
+    if route.pad_id_is_special and _has_real_pad_id(past.tokens.join(request.new), route.signature.pad_id):
+        job = job._replace(use_cache=False)
     padding = _padding(past.tokens, request.new)
     fits = width_limit is None or past.tokens.width + request.new.width <= width_limit
     as_it_is = padding <= route.padding and (fits or padding is Padding.NONE)
@@ -38,15 +61,18 @@ def run(job: Job, past: Past, request: Request, width_limit: int | None = None) 
             if past.tokens.width and not past.tokens.fields:
                 raise
             answer = _recompute(job._replace(use_cache=False), past, request, width_limit)
-    if labels is None or answer.result.loss is not None:
-        return answer
-    return Answer(answer.result._replace(loss=_own_loss(job, answer, labels, request.new)), answer.past)
+    return answer
 
 
 def _padding(old: Tokens, new: Tokens) -> Padding:
     if old.mask is None and new.mask is None:
         return Padding.NONE
     return old._replace(fields={}).join(new).padding
+
+
+def _has_real_pad_id(tokens: Tokens, pad_id: int) -> bool:
+    ids = tokens.fields.get("input_ids")
+    return ids is not None and bool(((ids == pad_id) & (tokens.full_mask(ids.device) == 1)).any())
 
 
 def _has_tensor_options(job: Job) -> bool:

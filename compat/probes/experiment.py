@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
@@ -24,6 +25,8 @@ from .twin import buildable_classes, ordinary_ids, twin_of
 class Findings(NamedTuple):
     route: Route
     evidence: dict[str, str]
+    twin_class: Callable[[], Any]  # a weak reference, since the findings are kept for as long as the class lives
+    generate_faults: dict[Any, str | None]  # filled in as they are needed
     layout_name: str | None = None
     native_type: type | None = None
     mutates_cache: bool | None = None
@@ -45,7 +48,8 @@ def investigate(model_class: type, config: Any) -> Findings:
                 return _Experiment(twin, start).run()
         except Exception as error:  # noqa: BLE001 - a class that cannot be shrunk fails in any way at all
             reasons.append(describe_failure(error))
-    return Findings(Route(signature), {"route": f"no twin of {model_class.__name__} could be run: it {reasons[0]}"})
+    evidence = {"route": f"no twin of {model_class.__name__} could be run: it {reasons[0]}"}
+    return Findings(Route(signature), evidence, weakref.ref(model_class), {})
 
 
 def describe_failure(error: Exception) -> str:
@@ -87,7 +91,7 @@ class _Experiment:
             self.settle(causal=None)
             self.evidence["route"] = "it predicts the next token, but later tokens change its earlier outputs"
         self.find_position_tables()  # last, because long inputs change dynamic RoPE for good
-        return Findings(self.route, self.evidence, **self.found)
+        return Findings(self.route, self.evidence, weakref.ref(type(self.bench.twin)), {}, **self.found)
 
     def find_kind(self) -> None:
         bench = self.bench
@@ -133,7 +137,7 @@ class _Experiment:
             passed, outcome = attempt(self.continues_every_way, route)
             way = route.feeding.value + (" with positions" if route.positions else "")
             if passed:
-                self.route = route
+                self.route = route._replace(pad_id_is_special=not attempt(bench.continues_after_pad_id, route)[0])
                 self.evidence["route"] = "; ".join([f"{way} {outcome}", *failures[:1]])
                 return
             failures.append(f"{way} {outcome}")

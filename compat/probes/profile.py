@@ -46,8 +46,8 @@ class Profile:
 
     def __init__(self, model_class: type, config: Any) -> None:
         signature = Signature.of(model_class, config)
-        small, self.not_reproduced = shrink(config)
-        self.findings = findings_for(model_class, small)
+        self.twin_config, self.not_reproduced = shrink(config)
+        self.findings = findings_for(model_class, self.twin_config)
         self.route: Route = self.findings.route._replace(
             signature=signature._replace(seq2seq=self.findings.route.signature.seq2seq)
         )

@@ -89,6 +89,12 @@ class Bench:
             past = answer.past
         return worst
 
+    def continues_after_pad_id(self, route: Route) -> float:
+        """RoBERTa, and BART to 2.11, give the pad id no position of its own, except when it is in the cache."""
+        ids = self.ids.index_fill(1, torch.tensor([1]), route.signature.pad_id)
+        past = self.feed(route, self.start(), ids[:, :PREFIX]).past
+        return self.check(self.feed(route, past, ids[:, PREFIX:]).result.main, self.uncached(ids).main[:, PREFIX:])
+
     def continues_from_views(self, route: Route) -> float:
         """Continue from a cache that was cut and repeated, so that none of its tensors is contiguous."""
         past = self.feed(route, self.start(1), self.ids[:1, :PREFIX]).past

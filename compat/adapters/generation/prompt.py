@@ -1,0 +1,164 @@
+"""The sequence that generation continues, and how much of it the cache already holds."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...cache.kvcache import KVCache
+from ...errors import InputError, UnsupportedError
+from ...inputs import Inputs, as_tensor
+from ...native.past import Past, packed
+from ...native.state import pick_rows
+from ...native.tokens import Tokens, if_padded
+from ..arguments import split_mask, take_fields
+from .options import start_token
+
+
+class Prompt(NamedTuple):
+    tokens: Tokens  # the whole sequence; its fields are empty if the cached part is unknown
+    ids: Tensor | None  # the whole sequence as ids, if it is known as such
+    tail: Tokens  # the part to compute
+    cache: KVCache | None  # the part before that
+    source: dict[str, Any]  # an encoder-decoder's source, as keywords of `forward`
+    others: dict[str, Any]  # the model's own keywords
+
+    def rows(self, rows: Tensor) -> Prompt:
+        """These rows, which must be equally long, without their padding."""
+        if self.others:
+            raise UnsupportedError(
+                f"This release searches these rows apart, and compat cannot split {sorted(self.others)}."
+            )
+        pick = pick_rows(rows)
+        tokens, source = (
+            self.tokens.map(pick, len(rows), self.tokens.width),
+            {n: pick(s) for n, s in self.source.items()},
+        )
+        ids = None if self.ids is None else pick(self.ids)
+        if tokens.mask is None:
+            tail = self.tail.map(pick, len(rows), self.tail.width)
+            return Prompt(tokens, ids, tail, self.cache and self.cache.select(rows), source, {})
+        if not tokens.fields or (self.cache is not None and self.cache.input_ids is None):
+            raise UnsupportedError(
+                "Beam search must take the padding out here, but the cache does not know its tokens."
+            )
+        real = tokens.mask == 1
+        tokens = packed(tokens, 0)
+        return Prompt(tokens, None if ids is None else ids[real].view(len(rows), -1), tokens, None, source, {})
+
+
+def take_prompt(named: Inputs, cache: KVCache | None, options: Mapping[str, Any], seq2seq: bool, model: Any) -> Prompt:
+    prefix, source = "", {}
+    if seq2seq:
+        # The encoder's mask goes with the source: without it, padded rows would attend to their padding.
+        names = [name for name in named if not name.startswith("decoder_") and name != "cache_position"]
+        prefix, source = "decoder_", {name: named.pop(name) for name in names}
+        if "cache_position" not in named:
+            _start_decoder(named, source, cache, options, model)
+    beside_embeds = named.pop(prefix + "input_ids", None) if prefix + "inputs_embeds" in named else None
+    given = Tokens.of(take_fields(named, prefix, None))
+    if cache is not None and not cache.length and not seq2seq:
+        cache = None
+    if cache is not None and cache.batch_size == 1:
+        cache = cache.repeat(given.batch)
+    mask_name, positions = prefix + "attention_mask", named.pop("cache_position", None)
+    mask = named.pop(mask_name, None)
+
+    before = Past(Tokens.empty(given.batch))
+    if positions is not None:
+        start = _start_of(positions, given, cache)
+        cache = cache and cache.keep(start)
+        before = before if cache is None else cache._past
+    elif cache is not None and cache.batch_size != given.batch:
+        raise InputError(f"The cache's batch size is {cache.batch_size}, but inputs has {given.batch} rows.")
+    before, given = split_mask(mask, mask_name, given, before, cache is not None and cache._origin.mask_assumed)
+    whole = before.tokens.join(given)
+    if not min(whole.counts()):
+        raise InputError("A row of the prompt has no real token.")
+
+    reused = 0 if cache is None else _reusable(cache, whole, before.tokens.width)
+    tail = (
+        whole.columns(reused, whole.width) if whole.fields else given.columns(reused - before.tokens.width, given.width)
+    )
+    cache = cache and cache.keep(reused)._with_mask(whole.columns(0, reused).mask)
+    ids = whole.fields.get("input_ids", beside_embeds)
+    if ids is not None and ids.shape != (whole.batch, whole.width):
+        raise InputError(f"input_ids and inputs_embeds must stand for the same [{whole.batch}, {whole.width}] tokens.")
+    return Prompt(whole, ids, tail, cache, source, dict(named))
+
+
+def _start_decoder(named: Inputs, source: Mapping[str, Any], cache: KVCache | None, options: Any, model: Any) -> None:
+    """As upstream does, put the start token before a decoder prompt that lacks it."""
+    if "decoder_inputs_embeds" in named:
+        return
+    main = next((item for item in source.values() if isinstance(item, Tensor)), None)
+    if main is None and cache is None:
+        raise InputError("An encoder-decoder needs a source as inputs.")
+    batch = len(main) if main is not None else cache.batch_size if cache is not None else 0
+    start = torch.tensor(start_token(options), device=model.device if main is None else main.device)
+    start = start.view(-1, 1).expand(batch, 1)
+    ids, mask = named.get("decoder_input_ids"), named.get("decoder_attention_mask")
+    if ids is None:
+        named["decoder_input_ids"] = start
+        return
+    first = (
+        ids[:, :1]
+        if mask is None or mask.shape != ids.shape
+        else ids.gather(1, (mask.cumsum(1) == 0).sum(1, True).clamp(max=ids.shape[1] - 1))
+    )
+    if len(ids) == batch and bool((first != start).all()):
+        named["decoder_input_ids"] = torch.cat([start, ids], 1)
+        if mask is not None:
+            named["decoder_attention_mask"] = torch.cat([torch.ones_like(mask[:, :1]), mask], 1)
+
+
+def _start_of(cache_position: Any, tail: Tokens, cache: KVCache | None) -> int:
+    positions = as_tensor(cache_position, "cache_position").flatten().tolist()
+    if not positions or positions != list(range(int(positions[0]), int(positions[0]) + tail.width)) or positions[0] < 0:
+        raise InputError(f"cache_position must count up by one over the {tail.width} tokens given, but is {positions}.")
+    held = 0 if cache is None else cache.length
+    if positions[0] > held:
+        raise InputError(f"cache_position starts at {positions[0]}, but the cache ends at {held}: there is a gap.")
+    return int(positions[0])
+
+
+def _reusable(cache: KVCache, whole: Tokens, vouched_for: int) -> int:
+    """The length of the longest prefix that the cache really holds, leaving each row's last real token to compute."""
+    held, device = cache._past.tokens, cache._past.device
+    mask = whole.full_mask(device)
+    most = int((mask * torch.arange(whole.width, device=device)).max(1)[0].min())
+    if not held.fields or not whole.fields:
+        # Nothing to compare: like upstream, take the cache for the start of the sequence.
+        if held.width > whole.width:
+            raise InputError(
+                f"The cache holds {held.width} tokens that it does not know, and inputs only {whole.width}."
+            )
+        if not cache._origin.mask_assumed and not torch.equal(held.full_mask(device), mask[:, : held.width]):
+            raise InputError("attention_mask does not start with the mask that the cache was computed with.")
+        if most < vouched_for:
+            raise InputError("A row has no real token in the tail, and the cache does not know its tokens.")
+        return min(held.width, most)
+    if held.fields.keys() != whole.fields.keys():
+        return 0
+    width = min(held.width, most)
+    same = held.full_mask(device)[:, :width] == mask[:, :width]
+    for name, field in held.fields.items():
+        equal = field[:, :width] == whole.fields[name][:, :width].to(device)
+        same &= (equal.all(2) if equal.dim() == 3 else equal) | (mask[:, :width] == 0)
+    return common_length(same.all(0)) if width else 0
+
+
+def common_length(same: Tensor) -> int:
+    """How many of the leading entries are true."""
+    return int(same.long().cumprod(0).sum())
+
+
+def left_aligned(tokens: Tokens) -> tuple[Tokens, Tensor]:
+    """The tokens with all padding first, and the column that each came from."""
+    device = tokens.device
+    columns = torch.arange(tokens.width, device=device)
+    order = (columns + tokens.full_mask(device) * tokens.width).argsort(1)
+    aligned = tokens.take(torch.arange(tokens.batch, device=device), order)
+    return aligned._replace(mask=if_padded(aligned.mask)), order

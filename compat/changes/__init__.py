@@ -1,0 +1,1 @@
+"""What upstream changed, and in which release."""

@@ -1,0 +1,40 @@
+"""The first release whose `generate` has each option, read from the wheels. It serves messages, never routes."""
+
+from __future__ import annotations
+
+_ADDED = {
+    "4.0": "prefix_allowed_tokens_fn",
+    "4.1": "diversity_penalty num_beam_groups",
+    "4.2": "output_attentions output_hidden_states output_scores return_dict_in_generate",
+    "4.3": "encoder_no_repeat_ngram_size",
+    "4.4": "max_time",
+    "4.5": "remove_invalid_values",
+    "4.6": "synced_gpus",
+    "4.15": "logits_processor stopping_criteria",
+    "4.17": "constraints typical_p",
+    "4.18": "exponential_decay_length_penalty force_words_ids",
+    "4.19": "renormalize_logits",
+    "4.23": "begin_suppress_tokens suppress_tokens",
+    "4.24": "penalty_alpha",
+    "4.26": "encoder_repetition_penalty epsilon_cutoff eta_cutoff",
+    "4.29": "assistant_model",
+    "4.31": "guidance_scale sequence_bias",
+    "4.32": "low_memory negative_prompt_attention_mask negative_prompt_ids",
+    "4.35": "num_assistant_tokens num_assistant_tokens_schedule",
+    "4.37": "prompt_lookup_num_tokens",
+    "4.38": "cache_implementation output_logits",
+    "4.39": "max_matching_ngram_size",
+    "4.41": "min_p stop_strings watermarking_config",
+    "4.42": "cache_config token_healing",
+    "4.43": "dola_layers",
+    "4.45": "assistant_confidence_threshold",
+    "4.47": "assistant_early_exit assistant_lookbehind compile_config target_lookbehind",
+    "4.49": "disable_compile",
+    "4.52": "custom_generate",
+    "5.0": "top_h",
+    "5.4": "continuous_batching_config",
+    "5.13": "max_cache_len",
+    "5.14": "assistant_ensemble_weight use_mtp",
+    "5.15": "speculation_type",
+}
+FIRST_RELEASE = {name: release for release, names in _ADDED.items() for name in names.split()}

@@ -1,0 +1,5 @@
+"""torch calls with one meaning on every release."""
+
+from .indexing import index
+
+__all__ = ["index"]
