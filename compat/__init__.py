@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .adapters.loading import load_model, load_tokenizer
     from .adapters.output import ForwardOutput
     from .adapters.text import decode, encode
+    from .adapters.verification import Verification, verify
     from .cache.kvcache import KVCache
     from .inputs import as_inputs
     from .probes.features import features
@@ -38,6 +39,8 @@ _HOMES = {
     "load_model": "adapters.loading",
     "load_tokenizer": "adapters.loading",
     "probe": "probes.profile",
+    "Verification": "adapters.verification",
+    "verify": "adapters.verification",
     "versions": "probes.versions",
 }
 
@@ -49,6 +52,7 @@ __all__ = [
     "KVCache",
     "Stream",
     "UnsupportedError",
+    "Verification",
     "as_inputs",
     "decode",
     "encode",
@@ -60,6 +64,7 @@ __all__ = [
     "load_tokenizer",
     "probe",
     "stream",
+    "verify",
     "versions",
 ]
 

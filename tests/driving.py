@@ -6,15 +6,18 @@ import sys
 from pathlib import Path
 
 import oracle
+import pytest
+import tiny
 
 import compat
 
 ROOT = Path(__file__).parent.parent
+needs_hub = pytest.mark.skipif(tiny.released("4.6", "4.10"), reason="the pinned huggingface_hub cannot reach the Hub")
 
 
 def step(model, ids, cache=None, mask=None, **keywords):
     if oracle.is_seq2seq(model):
-        source = oracle.SOURCE.expand(len(ids), -1)
+        source = oracle.source_for(model, len(ids))
         return compat.forward(
             model, source, decoder_input_ids=ids, decoder_attention_mask=mask, cache=cache, **keywords
         )
@@ -25,7 +28,7 @@ def continued(model, ids, mask=None, call=None, **options):
     """`generate`, or `call`, with `ids` as the decoder's prompt and by default no end token."""
     call, options = call or compat.generate, {"max_new_tokens": 6, "eos_token_id": None, **options}
     if oracle.is_seq2seq(model):
-        source = oracle.SOURCE.expand(len(ids), -1)
+        source = oracle.source_for(model, len(ids))
         return call(model, source, decoder_input_ids=ids, decoder_attention_mask=mask, **options)
     return call(model, ids, attention_mask=mask, **options)
 

@@ -9,7 +9,15 @@ SOURCE = tiny.ids(1, 5, seed=99)
 
 
 def is_seq2seq(model):
-    return model.config.model_type in ("bart", "t5")
+    return model.config.model_type in ("bart", "t5", "marian", "whisper")
+
+
+def source_for(model, rows, source=SOURCE):
+    """The encoder's input as keywords; for Whisper, audio features that follow from the ids."""
+    if model.config.model_type != "whisper":
+        return {"input_ids": source.expand(rows, -1).contiguous()}
+    features = (source.sum(1).view(-1, 1, 1) * torch.arange(60.0).view(6, 10)).sin()
+    return {"input_features": features.to(next(model.parameters()).dtype).expand(rows, -1, -1)}
 
 
 def plain(model, ids, source=SOURCE, **keywords):
@@ -20,10 +28,14 @@ def plain(model, ids, source=SOURCE, **keywords):
     if tiny.released("3.1"):
         keywords["return_dict"] = True
     if is_seq2seq(model):
-        keywords.update(input_ids=source.expand(len(ids), -1).contiguous(), decoder_input_ids=ids.contiguous())
-        if model.config.model_type == "bart" and not keywords.get("use_cache"):  # to 3.5 it would mask the pad id
+        keywords.update(source_for(model, len(ids), source), decoder_input_ids=ids.contiguous())
+        if model.config.model_type in ("bart", "marian") and not keywords.get(
+            "use_cache"
+        ):  # to 3.5 it would mask the pad id
             keywords.setdefault("decoder_attention_mask", torch.ones_like(ids))
         return model(**keywords)
+    if model.config.model_type in ("opt", "bloom"):  # early releases of both need a mask
+        keywords.setdefault("attention_mask", torch.ones_like(ids))
     return model(input_ids=ids.contiguous(), **keywords)
 
 
@@ -63,6 +75,8 @@ def resume(model, ids, cache):
         keywords["use_cache"] = True
     elif family == "bart":
         keywords["generation_mode"] = True
+    if family in ("opt", "bloom"):
+        keywords["attention_mask"] = torch.ones_like(ids)
     takes_all = family == "bart" and tiny.released(before="4.1")
     return plain(model, ids if takes_all else ids[:, -1:], **keywords)[0][:, -1]
 
@@ -91,7 +105,7 @@ class TokenCounter:
         top = {name: stack for name, stack in stacks.items() if not any(part.isdigit() for part in name.split("."))}
         for name, stack in top.items():
             stack[0].register_forward_hook(self._encoder if "encoder" in name else self._decoder)
-        self._time_first = model.config.model_type == "bart" and tiny.released(before="4.1")
+        self._time_first = model.config.model_type in ("bart", "marian") and tiny.released(before="4.1")
 
     def _decoder(self, module, args, output):
         shape = (output if isinstance(output, torch.Tensor) else output[0]).shape

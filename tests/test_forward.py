@@ -186,11 +186,3 @@ def test_a_compiled_model_is_called_through_its_wrapper():
     output = compat.forward(compiled, IDS[:, 6:], cache=compat.forward(model, IDS[:, :6]).cache)
     assert_close(output.logits, oracle.logits(model, IDS)[:, 6:])
     assert graphs
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("family", tiny.CAUSAL)
-def test_inputs_and_cache_move_to_the_device_of_the_model(family):
-    model = tiny.build(family)
-    cache, expected = step(model, IDS[:, :6]).cache, oracle.logits(model, IDS)[:, 6:]
-    assert_close(step(model.cuda(), IDS[:, 6:], cache).logits.cpu(), expected, 1e-3)

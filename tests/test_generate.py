@@ -8,7 +8,7 @@ import pytest
 import tiny
 import torch
 import transformers
-from driving import continued, real_rows
+from driving import continued, needs_hub, real_rows
 from tiny import released
 
 import compat
@@ -229,6 +229,7 @@ def test_stopping_criteria_stop_single_rows_or_all():
     assert real_rows(for_all) == [row[:3] for row in expected]
 
 
+@needs_hub
 def test_stop_strings():
     model, tokenizer = compat.load_model("distilbert/distilgpt2"), compat.load_tokenizer("distilbert/distilgpt2")
     inputs = compat.encode(tokenizer, "The ferry left")
@@ -301,14 +302,15 @@ def test_a_static_cache(family):
         with pytest.raises(compat.UnsupportedError, match=r"4\.38"):
             continued(model, ids, mask, cache_implementation="static")
         return
-    attributes, widths = set(vars(model)), set()
-    attention = model.model.layers[0].self_attn
-    attention.register_forward_pre_hook(
-        lambda _, args, keywords: widths.update(type(item).__name__ for item in keywords.values()), with_kwargs=True
-    )
+    attributes, kinds = set(vars(model)), set()
+
+    def note(attention, args, keywords):  # to 4.40 the cache is kept on the module
+        kinds.update(type(item).__name__ for item in (*keywords.values(), getattr(attention, "past_key_value", None)))
+
+    model.model.layers[0].self_attn.register_forward_pre_hook(note, with_kwargs=True)
     output = continued(model, ids, mask, cache=continued(model, ids, mask).cache, cache_implementation="static")
     assert output.new_tokens.tolist() == [oracle.greedy(model, row, 6) for row in rows]
-    assert "StaticCache" in widths
+    assert "StaticCache" in kinds
     assert set(vars(model)) == attributes
     more = continued(model, output.sequences, output.attention_mask, cache=output.cache)
     assert more.new_tokens.tolist() == [oracle.greedy(model, row, 12)[6:] for row in rows]

@@ -136,7 +136,7 @@ def test_cache_objects_that_the_caller_filled():
     native = transformers.DynamicCache()
     assert_close(step(model, IDS, native).logits, oracle.logits(model, IDS))
     assert native.get_seq_length() == 0
-    model(IDS, past_key_values=native, use_cache=True)
+    native = model(IDS, past_key_values=native, use_cache=True).past_key_values
     assert_stands_for(model, KVCache.from_native(native, model), IDS)
 
 

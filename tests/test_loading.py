@@ -175,3 +175,9 @@ def test_what_cannot_be_loaded_names_the_cause(tmp_path):
     (tmp_path / "model.safetensors").unlink()
     with pytest.raises(InputError, match="no weights"):
         compat.load_model(tmp_path)
+
+
+@pytest.mark.skipif(not tiny.released("4.6", "4.10"), reason="only these releases pin an early huggingface_hub")
+def test_a_hub_client_that_is_too_old_says_what_to_do():
+    with pytest.raises(UnsupportedError, match="upgrade huggingface_hub"):
+        compat.load_model("distilbert/distilgpt2")

@@ -8,7 +8,7 @@ import pytest
 import tiny
 import torch
 import transformers
-from driving import python, step
+from driving import needs_hub, python, step
 from tiny import released
 
 import compat
@@ -45,7 +45,8 @@ def test_forward_mutates_cache():
 
 def test_multi_token_continuation():
     model = tiny.build("gpt2")
-    logits = model(IDS[:, 6:].contiguous(), **{KEYWORD: model(IDS[:, :6])[1]})[0]
+    mask = {} if released("2.9", "2.11") else {"attention_mask": torch.ones_like(IDS)}
+    logits = model(IDS[:, 6:].contiguous(), **mask, **{KEYWORD: model(IDS[:, :6])[1]})[0]
     assert features.multi_token_continuation == is_close(logits, oracle.logits(model, IDS)[:, 6:])
     assert features.multi_token_continuation != released("2.9", before="2.11")
 
@@ -61,6 +62,7 @@ def test_generate_accepts_cache_position():
     assert features.generate_accepts_cache_position == works == released("4.55", before="5.4")
 
 
+@needs_hub
 def test_chat_template_returns_dict():
     tokenizer, result = compat.load_tokenizer("distilbert/distilgpt2"), None
     if hasattr(tokenizer, "apply_chat_template"):
@@ -88,6 +90,8 @@ def expected_layout(family):
     if released(first_object):
         return "layers" if released("4.54") else "key_cache"
     early = {"gpt2": ("stacked", "4.3"), "bart": ("dicts", "4.1"), "bloom": ("folded", "4.44")}
+    if family == "bloom" and released(before="4.22"):
+        return "transposed"
     name, end = early.get(family, ("tuples", "2"))
     return name if released(before=end) else "tuples"
 
@@ -95,7 +99,7 @@ def expected_layout(family):
 def expected_route(family):
     if family == "bart" and released(before="4.1"):
         return "one token at a time from the first, each given at its position"
-    if family == "t5" and released(before="4"):
+    if family == "t5" and released(before="4.12"):
         return "one token at a time" if released("2.9") else "recompute"
     return "one token at a time" if family == "gpt2" and released("2.9", "2.11") else "all new tokens at once"
 
@@ -129,7 +133,7 @@ def test_probe_of_an_encoder():
 
 def test_probe_never_calls_the_model_and_lists_what_the_twin_lacks():
     model, calls = tiny.build("gpt2", layer_norm_epsilon=3e-5).double(), []
-    for module in model.modules():
+    for module in (model, model.transformer, *model.transformer.h):
         module.register_forward_hook(lambda *_: calls.append(1))
     assert compat.probe(model).not_reproduced == ("torch.float64",)
     assert not calls

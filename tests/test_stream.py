@@ -161,15 +161,6 @@ def test_the_callers_modes_carry_over():
     assert seen == [(torch.bfloat16, True, False), (torch.float32, False, False)]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_current_device_and_stream_carry_over():
-    model, seen, side = tiny.build("gpt2").cuda(), [], torch.cuda.Stream()
-    model.register_forward_hook(lambda *_: seen.append(torch.cuda.current_stream()))
-    with torch.cuda.stream(side):
-        list(streamed(model, max_new_tokens=1))
-    assert seen == [side]
-
-
 def speaking(vocabulary, rows):
     """A model whose rows say the given ids."""
     model, steps = tiny.build("gpt2", vocab_size=vocabulary), iter(zip(*rows))

@@ -15,7 +15,7 @@ from ..native.route import CACHE_KEYWORDS
 from ..native.tokens import Tokens, if_padded
 from ..probes.profile import Profile
 
-_PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids", "position_ids")
+_PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids", "mm_token_type_ids", "position_ids")
 _ON_EVERY_RELEASE = frozenset(
     {"input_ids", "attention_mask", "labels", "output_hidden_states", "output_attentions", "use_cache"}
     | {"return_dict", "logits_to_keep", "cache_position"}

@@ -5,20 +5,24 @@ from __future__ import annotations
 import json
 import os
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, UnsupportedError
+from ..probes.installation import hub_package
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only", "proxies")
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes"]
 
 
-def hub_package(name: str) -> Any:
-    if find_spec(name) is None:
-        raise UnsupportedError(f"This needs {name}, which comes with compat's 'hub' extra. Run: pip install {name}")
-    return import_module(name)
+def _hub() -> Any:
+    hub = hub_package("huggingface_hub")
+    if not hasattr(hub, "try_to_load_from_cache"):
+        raise UnsupportedError(
+            f"huggingface_hub {hub.__version__}, which transformers 4.6 to 4.9 pins, is too old to reach the Hub. "
+            "Pass a folder, or run: pip install --upgrade huggingface_hub"
+        )
+    return hub
 
 
 class Checkpoint:
@@ -42,7 +46,7 @@ class Checkpoint:
         if self.is_folder:
             path = Path(self.name, self.subfolder, name)
             return path if path.is_file() else None
-        hub = hub_package("huggingface_hub")
+        hub = _hub()
         errors = import_module("huggingface_hub.utils")
         try:
             path = Path(hub.hf_hub_download(self.name, name, subfolder=self.subfolder or None, **self.hub_options))
@@ -65,5 +69,5 @@ class Checkpoint:
         root = self.name
         if not self.is_folder:
             patterns = [os.path.join(self.subfolder, pattern) for pattern in _TOKENIZER_FILES]
-            root = hub_package("huggingface_hub").snapshot_download(root, allow_patterns=patterns, **self.hub_options)
+            root = _hub().snapshot_download(root, allow_patterns=patterns, **self.hub_options)
         return os.path.join(root, self.subfolder)

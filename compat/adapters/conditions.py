@@ -9,6 +9,7 @@ import torch
 
 from ..native.layouts import STACKED
 from ..native.route import Feeding, Route
+from ..native.settings import keeps_position_offset
 from ..native.tokens import Padding
 from ..native.wrappers import has_virtual_tokens
 from ..probes.profile import Profile
@@ -16,7 +17,7 @@ from ..probes.profile import Profile
 logger = logging.getLogger(__name__.partition(".")[0])
 
 
-def route_now(model: Any, inner: Any, profile: Profile) -> Route:
+def route_now(model: Any, inner: Any, profile: Profile, has_media: bool) -> Route:
     """The probed route, made more cautious where the model's present state demands it."""
     route = profile.route
     if route.causal is False:
@@ -26,6 +27,9 @@ def route_now(model: Any, inner: Any, profile: Profile) -> Route:
         return _recomputing(route)._replace(own_prefix=True, reuses_encoder=False, loss=route.loss)
     # GPT-2 to 4.2 carries its stacked cache through checkpointed layers, and fails there without one.
     if inner.training and route.layout is not STACKED and _loses_cache_in_training(inner):
+        return _recomputing(route)
+    if has_media and keeps_position_offset(inner):
+        tell_once(profile, "it keeps the positions after an image on the model, where another sequence can change them")
         return _recomputing(route)
     if route.feeding is not Feeding.TOGETHER:
         tell_once(profile, profile.findings.evidence["route"])
@@ -44,7 +48,11 @@ def tell_once(profile: Profile, reason: str) -> None:
 
 def _recomputing(route: Route) -> Route:
     return route._replace(
-        feeding=Feeding.RECOMPUTE, positions=False, padded_positions=False, padding=min(route.padding, Padding.RIGHT)
+        feeding=Feeding.RECOMPUTE,
+        masked=True,
+        positions=False,
+        padded_positions=False,
+        padding=min(route.padding, Padding.RIGHT),
     )
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch import Tensor
-
-from ..cache.importing import is_empty
 from ..cache.kvcache import KVCache
-from ..cache.origin import Origin, check_suits
+from ..cache.origin import Origin, suited
 from ..errors import InputError, UnsupportedError
 from ..inputs import Inputs, InputsLike, named_inputs
 from ..native.calling import Job
 from ..native.feeding import Answer, Request
+from ..native.media import Media, is_media
 from ..native.past import Past
 from ..native.running import run
+from ..native.settings import keeps_position_offset
+from ..native.state import Opaque
 from ..native.tokens import Padding, Tokens
 from ..native.wrappers import Weights, is_headless, unwrap, weights_of
 from ..probes.profile import Profile, profile_of
@@ -26,13 +26,20 @@ from .sources import decoder_ids_for, take_source
 
 
 def forward(
-    model: Any, inputs: InputsLike | None = None, *, cache: Any = None, donate: bool = False, **kwargs: Any
+    model: Any,
+    inputs: InputsLike | None = None,
+    *,
+    cache: Any = None,
+    donate: bool = False,
+    rollback: bool = False,
+    **kwargs: Any,
 ) -> ForwardOutput:
     """Run the new tokens `inputs` after `cache`. The result is that of the uncached forward of all the tokens.
 
     `attention_mask` may cover the new tokens, or the cache and the new tokens. For an encoder-decoder, `inputs` is
     the source and `decoder_input_ids` are the new tokens. `donate=True` spends `cache`, so that its memory is freed
-    as the new cache grows. Other keywords are upstream's, in their newest spelling.
+    as the new cache grows. `rollback=True` keeps tokens that leave a sliding window, so that `drop` costs nothing.
+    Other keywords are upstream's, in their newest spelling.
     """
     inner = unwrap(model)
     profile, weights, config = profile_of(inner), weights_of(inner), inner.config
@@ -41,18 +48,18 @@ def forward(
     if weights.device is not None:
         named = named.to(weights.device)
     handle = as_kvcache(cache, inner)
-    masked = "attention_mask" in named
     past, request = _take_request(named, handle, inner, profile, weights)
 
-    route = route_now(model, inner, profile)
+    has_media = past.media is not None or request.media is not None
+    route = route_now(model, inner, profile, has_media)
     regime = rope_regime(profile, past.tokens.width + request.new.width)
     if past.state is not None and handle is not None and regime != _regime_of(handle, profile):
         tell_once(profile, "its rotary frequencies change with the length, so earlier keys are out of date")
-        past = past._replace(state=None)
+        past = past.without_state()
     # The longest row sets the frequencies for its whole batch, so past the threshold rows run by length.
     by_length = regime and (past.tokens.mask is not None or request.new.mask is not None)
     if by_length:
-        route, past = route._replace(padding=Padding.NONE), past._replace(state=None)
+        route, past = route._replace(padding=Padding.NONE, plain=None), past.without_state()
 
     wants_cache = named.pop("use_cache", True)
     hidden_states = named.pop("output_hidden_states", config.output_hidden_states)
@@ -65,22 +72,23 @@ def forward(
             f"{profile.name} gives no attentions with {versions}: {profile.findings.evidence['attentions']}."
         )
     # Dynamic RoPE keeps the frequencies of the longest input so far, and uses them for shorter ones.
-    disposable = regime > 1
-    job = Job(model, config, route, named, bool(hidden_states), bool(attentions), use_cache, masked, disposable)
+    disposable = regime > 1 or (has_media and keeps_position_offset(inner))
+    flags = (bool(hidden_states), bool(attentions), use_cache, rollback)
+    job = Job(model, config, route, named, *flags, profile.position_limit, disposable)
     if donate and handle is not None and handle is cache:
         past, request = handle._spend(past), request._replace(donated=True)
 
-    answer = run(job, past, request, profile.position_limit)
+    answer = run(job, past, request)
     output = _output(answer, job, request, inner)
     if route.causal is not False:
-        output.cache = _next_cache(answer, job, Origin(profile.architecture, weights.dtype, regime), wants_cache)
+        output.cache = _next_cache(answer, job, Origin.of(profile, weights.dtype, regime), wants_cache)
     return output
 
 
 def as_kvcache(cache: Any, model: Any) -> KVCache | None:
     if cache is None or isinstance(cache, KVCache):
         return cache
-    return None if is_empty(cache) else KVCache.from_native(cache, model)
+    return KVCache.from_native(cache, model)
 
 
 def _regime_of(cache: KVCache, profile: Profile) -> int:
@@ -92,16 +100,19 @@ def _take_request(
     named: Inputs, cache: KVCache | None, model: Any, profile: Profile, weights: Weights
 ) -> tuple[Past, Request]:
     """Remove from `named` all that describes tokens, and check it against the cache."""
-    past = None
+    past, first_state = None, None
     if cache is not None:
-        past = cache._past
-        check_suits(past, cache._origin, profile, weights.dtype)
-        if weights.device is not None and past.device != weights.device:
-            past = cache.to(weights.device)._past
+        past, device = suited(cache._past, cache._origin, profile, weights.dtype), weights.device
+        # An offloaded cache moves its layers by itself.
+        is_callers_kind = isinstance(past.state, Opaque) and past.state.traits is None
+        if device is not None and past.device != device and not is_callers_kind:
+            past = past.map(lambda tensor: tensor.to(device))
+        if not past.tokens.width and past.source is None:
+            first_state, past = past.state, None
     labels, last_rows = arguments.take_labels(named, profile), arguments.take_last_rows(named)
     # With images or audio among the inputs, ids outside the vocabulary may mark their places.
-    is_multimodal = any(isinstance(item, Tensor) and item.dim() > 3 for item in named.values())
-    vocabulary = None if is_multimodal else weights.vocabulary
+    media_names = [name for name, item in named.items() if is_media(name, item)]
+    vocabulary = None if media_names else weights.vocabulary
 
     signature, prefix, source = profile.route.signature, "", None
     if signature.seq2seq:
@@ -118,7 +129,7 @@ def _take_request(
     new = Tokens.of(fields)
     assumed = cache is not None and cache._origin.mask_assumed
     past, new = arguments.split_mask(
-        mask, prefix + "attention_mask", new, past or Past(Tokens.empty(new.batch)), assumed
+        mask, prefix + "attention_mask", new, past or Past(Tokens.empty(new.batch), first_state), assumed
     )
     if source is not None:
         if source.tokens.batch != new.batch:
@@ -126,11 +137,15 @@ def _take_request(
         past = past._replace(source=source)
     arguments.check_cache_position(named, past, new)
     arguments.check_length(past.tokens, new, profile.position_limit, profile.name)
+    given = {name: named.pop(name).clone() for name in media_names if name in named}
+    media = (
+        Media.of(given, fields.get("input_ids"), profile.placeholders, past.tokens.width, new.width) if given else None
+    )
     if labels is None:
-        return past, Request(new, last_rows=last_rows)
+        return past, Request(new, last_rows=last_rows, media=media)
     if last_rows:
         raise InputError("labels need the logits of every token, so they cannot go with logits_to_keep.")
-    return past, Request(new, arguments.aligned_labels(labels, new, profile))
+    return past, Request(new, arguments.aligned_labels(labels, new, profile), media=media)
 
 
 def _output(answer: Answer, job: Job, request: Request, model: Any) -> ForwardOutput:
@@ -157,8 +172,7 @@ def _output(answer: Answer, job: Job, request: Request, model: Any) -> ForwardOu
 
 
 def _next_cache(answer: Answer, job: Job, origin: Origin, wants_state: bool) -> KVCache:
-    past = answer.past if wants_state else answer.past._replace(state=None)
+    past = answer.past if wants_state else answer.past.without_state()
     if any(not name.startswith("output_") for name in job.options):
-        # The tokens alone no longer say what was computed, so they must never be computed again without these.
-        past = past._replace(tokens=past.tokens._replace(fields={}))
+        past = past.without_tokens()
     return KVCache(past, origin, answer.result.cache)

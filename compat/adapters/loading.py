@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections import defaultdict
 from typing import Any, Iterable, Mapping
 
@@ -10,7 +11,7 @@ import torch
 import transformers
 
 from ..errors import InputError, UnsupportedError
-from ..probes.loader import loader
+from ..probes.loader import loader, takes_weights_in_memory
 from ..probes.versions import reads_pickles_safely, versions
 from . import tasks
 from .checkpoint import Checkpoint
@@ -139,14 +140,13 @@ def _from_weights(
         )
     dtype = dtype or next(tensor.dtype for tensor in weights.values() if tensor.is_floating_point())
     keyword = loader().dtype_keyword
-    model, info = model_class.from_pretrained(
-        None,
-        config=config,
-        state_dict=weights,
-        output_loading_info=True,
-        **options,
-        **({keyword: dtype} if keyword else {}),
-    )
+    options.update({keyword: dtype} if keyword else {}, config=config, output_loading_info=True)
+    if takes_weights_in_memory():
+        model, info = model_class.from_pretrained(None, state_dict=weights, **options)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            torch.save(weights, os.path.join(folder, "pytorch_model.bin"))
+            model, info = model_class.from_pretrained(folder, **options)
     return model if keyword else model.to(dtype), info
 
 

@@ -7,19 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import InputError, UnsupportedError
 from ..inputs import Inputs
 from ..native.feeding import IGNORED_LABEL
+from ..native.media import is_media
 from ..native.past import Past, Source, packed
 from ..native.state import Attention
 from ..native.tokens import Padding, Tokens
 from ..probes.profile import Profile
 from .arguments import check_length, split_mask, take_fields
 
+_SIGNALS = ("input_values",)  # beside those that `is_media` knows
+
 
 def take_source(named: Inputs, past: Past, profile: Profile, vocabulary: int | None) -> Source:
     """The source of this call: the cache's own if it has one, which a source given beside it must equal."""
-    given = _given_source(named, vocabulary)
+    given = _given_source(named, vocabulary, "input_ids" in profile.route.signature.parameters)
     if given is None:
         if past.source is None:
             raise InputError(f"{profile.name} needs a source as inputs, unless its cache remembers one.")
@@ -32,13 +35,13 @@ def take_source(named: Inputs, past: Past, profile: Profile, vocabulary: int | N
             )
         return past.source
     tokens = given.tokens
-    if isinstance(past.state, Attention):
+    if isinstance(past.state, Attention) and tokens.width:
         # A native cache comes without its source; its cross-attention keys are in the caller's columns.
         cross = past.state.layers[0].tensors[2]
         if (len(cross), cross.shape[2]) != (tokens.batch, tokens.width):
             raise InputError(f"The cache was computed for another source, of shape [{len(cross)}, {cross.shape[2]}].")
         return given
-    if given.states is not None:
+    if given.states is not None or given.signal or past.state is not None:
         return given
     limit = profile.source_limit
     check_length(Tokens.empty(tokens.batch), tokens, limit, f"{profile.name}'s encoder")
@@ -68,9 +71,15 @@ def decoder_start(config: Any) -> int:
     raise InputError("The model's config has no decoder_start_token_id. Set it, or pass decoder_input_ids.")
 
 
-def _given_source(named: Inputs, vocabulary: int | None) -> Source | None:
+def _given_source(named: Inputs, vocabulary: int | None, has_text_source: bool) -> Source | None:
     mask, encoded = named.pop("attention_mask", None), named.pop("encoder_outputs", None)
     states = encoded if encoded is None or isinstance(encoded, Tensor) else encoded[0]
+    signal = {name: named.pop(name).clone() for name in list(named) if name in _SIGNALS or is_media(name, named[name])}
+    if signal and ("input_ids" in named or "inputs_embeds" in named):
+        raise UnsupportedError("compat takes an encoder's source as text or as one signal, but not as both at once.")
+    if signal or (states is not None and not has_text_source):
+        batch = next(len(item) for item in (*signal.values(), states) if item is not None)
+        return Source(Tokens.empty(batch), states, signal if mask is None else {**signal, "attention_mask": mask})
     if "input_ids" in named or "inputs_embeds" in named:
         tokens = Tokens.of(take_fields(named, "", vocabulary))
     elif states is not None:
@@ -89,7 +98,9 @@ def _is_same(given: Source, kept: Source) -> bool:
         return False
     if given.states is not None:
         return kept.states is not None and torch.equal(given.states, kept.states)
-    if first.fields.keys() != second.fields.keys():
+    if first.fields.keys() != second.fields.keys() or given.signal.keys() != kept.signal.keys():
+        return False
+    if not all(torch.equal(item, kept.signal[name]) for name, item in given.signal.items()):
         return False
     return all(torch.equal(_real(first, name), _real(second, name)) for name in first.fields)
 

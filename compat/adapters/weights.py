@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError, UnsupportedError
+from ..probes.installation import hub_package
 from ..probes.versions import reads_pickles_safely, versions
-from .checkpoint import Checkpoint, hub_package
+from .checkpoint import Checkpoint
 
 _NUMPY_TYPES = {
     "F64": "<f8",

@@ -7,11 +7,12 @@ from typing import Any, Iterable, Sequence
 import torch
 from torch import Tensor
 
-from ..errors import InputError, UnsupportedError
+from ..errors import InputError
 from ..inputs import as_ids, as_mask
 from ..native import trees
 from ..native.layer import Layer
 from ..native.layouts import FOLDED, recognize, unbundle
+from ..native.objects import layers_within
 from ..native.past import Past
 from ..native.state import Attention, Opaque
 from ..native.tokens import Tokens, if_padded
@@ -19,47 +20,111 @@ from ..probes.profile import Profile
 
 
 def past_from_tuples(pairs: Iterable[Sequence[Tensor]], input_ids: Any, attention_mask: Any) -> Past:
-    layers = []
-    for number, entry in enumerate(pairs):
-        parts = tuple(entry) if isinstance(entry, (tuple, list, Tensor)) else ()
-        if len(parts) not in (2, 4) or not all(isinstance(part, Tensor) and part.dim() == 4 for part in parts):
-            raise InputError(
-                f"Layer {number} must be (keys, values), then the cross-attention pair if there is one, "
-                "each a tensor of shape [batch, heads, length, dim]."
-            )
-        layers.append(Layer(*parts))
+    layers = [as_layer(entry, number) for number, entry in enumerate(pairs)]
     if not layers:
         raise InputError("A cache needs at least one layer.")
     return _past_from_layers(layers, input_ids, attention_mask)
 
 
-def past_from_native(native: Any, profile: Profile, input_ids: Any, attention_mask: Any) -> Past:
-    native = unbundle(native)
-    route = profile.route
-    if is_empty(native):
-        return Past(_tokens(None, 0, input_ids, attention_mask, torch.device("cpu")))
-    found = recognize(native, _folded_batch(native, profile))
-    own_kind = route.caches and route.layout is None and type(native) is profile.findings.native_type
-    if found and not own_kind:
-        return _past_from_layers(found[1], input_ids, attention_mask)
-    if not own_kind:
-        if hasattr(native, "get_seq_length"):
-            raise UnsupportedError(
-                f"compat cannot read this {type(native).__name__} for {profile.name}. Pass the cache that the model "
-                "returns by default, or its keys and values through KVCache.from_tuples."
+def as_layer(entry: Any, number: int) -> Layer:
+    parts = (
+        entry.tensors if isinstance(entry, Layer) else tuple(entry) if isinstance(entry, (tuple, list, Tensor)) else ()
+    )
+    if len(parts) not in (2, 4) or not all(isinstance(part, Tensor) and part.dim() == 4 for part in parts):
+        raise InputError(
+            f"Layer {number} must be (keys, values), then the cross-attention pair if there is one, "
+            "each a tensor of shape [batch, heads, length, dim]."
+        )
+    return Layer(*parts)
+
+
+def common_shape(layers: Sequence[Layer]) -> tuple[int, int]:
+    """The batch size and the length, which every layer must share."""
+    batch, _, length, _ = layers[0].keys.shape
+    parts = len(layers[0].tensors)
+    for number, layer in enumerate(layers):
+        shapes = [tensor.shape for tensor in layer.tensors]
+        if (
+            len(shapes) != parts
+            or {shape[0] for shape in shapes} != {batch}
+            or not shapes[0][2] == shapes[1][2] == length
+        ):
+            raise InputError(
+                f"Layer {number} has the shapes {[list(shape) for shape in shapes]}, "
+                f"unlike layer 0's batch {batch} and length {length}."
             )
+    return batch, length
+
+
+def past_from_native(native: Any, profile: Profile, input_ids: Any, attention_mask: Any) -> Past:
+    native, route = unbundle(native), profile.route
+    is_object = hasattr(native, "get_seq_length")
+    if is_empty(native):
+        # An empty cache of a kind that saves memory is a request for that kind.
+        is_request = (
+            "Quant" in type(native).__name__ or getattr(native, "offloading", False) or _has_foreign_layer(native)
+        )
+        tokens = _tokens(None, 0, input_ids, attention_mask, torch.device("cpu"))
+        return Past(tokens, Opaque(trees.copy_containers(native), None) if is_request and route.caches else None)
+    found = recognize(native, _folded_batch(native, profile), expected=route.layout)
+    is_own = route.layout is None and _is_known(native, profile)
+    if found and not is_own:
+        return _past_from_layers(found[1], input_ids, attention_mask)
+    if not (is_own or is_object):
         raise InputError(
             f"cache must be a KVCache or a cache that {profile.name} returned, not this {type(native).__name__}."
         )
-    if input_ids is None:
-        raise InputError(f"The tensors of this {type(native).__name__} do not show its length. Pass input_ids= too.")
-    state = Opaque(native).map(torch.clone if route.in_place else lambda tensor: tensor)
-    return Past(_tokens(None, None, input_ids, attention_mask, state.tensors()[0].device), state)
+    state = Opaque(native, route.traits if is_own else None)
+    batch, length = _size_of(state)
+    if not is_own:
+        length = int(native.get_seq_length())
+        preallocated = layers_within(native, strictly=True) if _is_static(native) else None
+        if preallocated and all(layer.keys.shape[2] >= length for layer in preallocated):
+            layers = [layer.map_own(lambda tensor: tensor[:, :, :length].clone()) for layer in preallocated]
+            return _past_from_layers(layers, input_ids, attention_mask)
+    if input_ids is None and (batch is None or length is None):
+        raise InputError(f"The tensors of this {type(native).__name__} do not show its size. Pass input_ids= too.")
+    state = state._replace(native=state.for_use())  # upstream may go on writing into the caller's own
+    return Past(_tokens(batch, length, input_ids, attention_mask, state.tensors()[0].device), state)
 
 
 def is_empty(native: Any) -> bool:
-    """A cache object that no model has filled yet."""
-    return hasattr(native, "get_seq_length") and not any(t.dim() > 1 and t.numel() for t in trees.tensors(native))
+    """A cache object that no model has filled yet. A static one has its tensors from the start."""
+    if not hasattr(native, "get_seq_length"):
+        return False
+    has_tensors = any(tensor.dim() > 1 and tensor.numel() for tensor in trees.tensors(native))
+    return not has_tensors or (_is_static(native) and not int(native.get_seq_length()))
+
+
+def _is_static(native: Any) -> bool:
+    return "Static" in type(getattr(native, "self_attention_cache", native)).__name__
+
+
+def _has_foreign_layer(native: Any) -> bool:
+    kinds = [type(native), *map(type, getattr(native, "layers", ()))]
+    return any(not kind.__module__.startswith("transformers.") for kind in kinds)
+
+
+def _is_known(native: Any, profile: Profile) -> bool:
+    """Whether it is the kind of cache that the twin returned."""
+    owners = {role[0] for role in profile.route.traits or ()}
+    is_same_type = type(native) is profile.findings.cache.native_type
+    return is_same_type and (not owners or all(role[0] in owners for role, _ in trees.leaves(native) if role[2] > 0))
+
+
+def _size_of(state: Opaque) -> tuple[int | None, int | None]:
+    """The batch size and the length, as far as the cache shows them."""
+    batches, counted, held = [], [], []
+    for role, leaf in trees.leaves(state.native):
+        trait = (state.traits or {}).get(role)
+        if role[2] == 4 and state.traits is None:
+            batches.append(len(leaf))
+        elif trait is not None and role[2] > 0:
+            batches += [] if trait.batch_axis is None else [leaf.shape[trait.batch_axis]]
+            held += [] if trait.length_axis is None else [leaf.shape[trait.length_axis]]
+        elif trait is not None and trait.length_axis is not None:
+            counted.append(int(leaf))
+    return max(batches, default=None), max(counted + held, default=None)
 
 
 def _folded_batch(native: Any, profile: Profile) -> int | None:
@@ -70,17 +135,7 @@ def _folded_batch(native: Any, profile: Profile) -> int | None:
 
 
 def _past_from_layers(layers: list[Layer], input_ids: Any, attention_mask: Any) -> Past:
-    batch, _, length, _ = layers[0].keys.shape
-    for number, layer in enumerate(layers):
-        shapes = [list(tensor.shape) for tensor in layer.tensors]
-        if (
-            len(shapes) != len(layers[0].tensors)
-            or any(shape[0] != batch for shape in shapes)
-            or any(shape[2] != length for shape in shapes[:2])
-        ):
-            raise InputError(
-                f"Layer {number} has the shapes {shapes}, unlike layer 0's batch {batch} and length {length}."
-            )
+    batch, length = common_shape(layers)
     tokens = _tokens(batch, length, input_ids, attention_mask, layers[0].keys.device)
     return Past(tokens, Attention(layers) if length else None)
 

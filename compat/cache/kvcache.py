@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, Iterable, Sequence
+import os
+from typing import Any, Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -13,15 +14,19 @@ from ..inputs import as_tensor
 from ..native.calling import Job
 from ..native.feeding import Request
 from ..native.layer import Layer
-from ..native.layouts import TUPLES
+from ..native.objects import layers_within
 from ..native.past import Past
 from ..native.running import run
 from ..native.state import Attention, Opaque, pick_rows, write_state
 from ..native.storage import held_bytes
+from ..native.tokens import Tokens
 from ..native.wrappers import unwrap, weights_of
 from ..probes.profile import profile_of
+from ..probes.versions import versions
+from . import files
+from .editing import edited
 from .importing import past_from_native, past_from_tuples
-from .origin import Origin, check_geometry, check_suits
+from .origin import Origin, check_geometry, suited
 
 
 class KVCache:
@@ -62,9 +67,14 @@ class KVCache:
     def layers(self) -> tuple[Layer, ...]:
         """Each layer's `keys` and `values`, as [batch, heads, length, dim]. A cache of tokens alone has none."""
         state = self._past.state
-        if isinstance(state, Opaque):
-            raise UnsupportedError(f"This cache's {type(state.native).__name__} is not plain keys and values.")
-        return () if state is None else tuple(state.layers)
+        if not isinstance(state, Opaque):
+            return () if state is None else tuple(state.layers)
+        layers = layers_within(state.native)
+        if layers is None:
+            raise UnsupportedError(
+                f"Not every layer of this cache's {type(state.native).__name__} has keys and values."
+            )
+        return tuple(layers)
 
     @property
     def input_ids(self) -> Tensor | None:
@@ -131,7 +141,7 @@ class KVCache:
         profile = profile_of(unwrap(model))
         past = past_from_native(native, profile, input_ids, attention_mask)
         check_geometry(past, profile)
-        return cls(past, Origin(profile.architecture, _dtype_of(past), mask_assumed=attention_mask is None))
+        return cls(past, Origin.of(profile, _dtype_of(past))._replace(mask_assumed=attention_mask is None))
 
     @classmethod
     def from_tuples(
@@ -144,17 +154,20 @@ class KVCache:
     def to_native(self, model: Any) -> Any:
         """A new cache of the kind that `model` takes on this release, which the model is free to change."""
         inner = unwrap(model)
-        profile, past = profile_of(inner), self._past
-        check_suits(past, self._origin, profile, weights_of(inner).dtype)
+        profile = profile_of(inner)
+        past, route = suited(self._past, self._origin, profile, weights_of(inner).dtype), profile.route
         if not self.length:
             return None
-        route = profile.route
-        if past.pending is not None:
-            job = Job(model, inner.config, route)
-            past = run(job, past.keep(past.computed), Request(past.pending, last_rows=1), profile.position_limit).past
-        if past.state is None or route.keyword is None:
-            raise UnsupportedError(f"This cache holds tokens alone, or {profile.name} takes no cache on this release.")
-        return write_state(past.state, route.layout or TUPLES, route.in_place)
+        if isinstance(past.state, Attention) and past.state.pruned:
+            raise UnsupportedError(
+                "A native cache would lose a pruned cache's positions. Use to_tuples and position_ids."
+            )
+        if route.caches and (past.pending is not None or (past.state is None and past.tokens.fields)):
+            past = _computed(Job(model, inner.config, route, width_limit=profile.position_limit), past)
+        layout = (route.plain or route).layout
+        if past.state is None or not route.caches or (layout is None and isinstance(past.state, Attention)):
+            raise UnsupportedError(f"{profile.name} has no native cache for these tokens with {versions}.")
+        return write_state(past.state, layout)
 
     def to_tuples(self) -> tuple[tuple[Tensor, ...], ...]:
         """The form that `from_tuples` takes."""
@@ -163,9 +176,32 @@ class KVCache:
             raise UnsupportedError(
                 f"The last {waiting} tokens from generate are not computed yet. Use drop({waiting}), or to_native."
             )
-        if self.length and not self.layers:
-            raise UnsupportedError("This cache holds tokens alone, so it has no keys and values to give.")
-        return tuple(layer.tensors for layer in self.layers)
+        return tuple(layer.tensors for layer in self._plain("to_tuples").layers) if self.length else ()
+
+    def map(self, change: Callable[..., Any]) -> KVCache:
+        """Edit each layer with `change(keys, values)`, which gives the new pair and may leave columns out.
+
+        It may also take the layer's index third, or one tensor at a time. `length` and later positions stay as they
+        were, but the result no longer knows its tokens.
+        """
+        return KVCache(edited(self._past, self._plain("map"), change), self._origin)
+
+    def clone(self) -> KVCache:
+        """With compact tensors of its own, so that the storage behind a view can be freed."""
+        return KVCache(self._past.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format)), self._origin)
+
+    def detach(self) -> KVCache:
+        """The same tensors, without their gradients' graph."""
+        return KVCache(self._past.map(torch.detach), self._origin)
+
+    def save(self, path: str | os.PathLike[str], *, model_id: str | None = None) -> None:
+        """Write a safetensors file, atomically. `model_id` is any name for the weights, which `load` can check."""
+        files.save(path, self._past, self._origin, model_id)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, model_id: str | None = None) -> KVCache:
+        """Read a file that any release saved, onto the CPU."""
+        return cls(*files.load(path, model_id))
 
     def __repr__(self) -> str:
         if self._held is None:
@@ -194,7 +230,20 @@ class KVCache:
         if hasattr(self._returned, "__dict__"):
             vars(self._returned).clear()
         self._held = self._returned = None
-        return past._replace(state=Attention(list(past.state.layers))) if isinstance(past.state, Attention) else past
+        return (
+            past._replace(state=past.state._replace(layers=list(past.state.layers)))
+            if isinstance(past.state, Attention)
+            else past
+        )
+
+    def _plain(self, action: str) -> Attention:
+        state = self._past.state and self._past.state.plain(self._past.computed)
+        if state is None:
+            raise UnsupportedError(
+                f"{action} needs every token's keys and values and nothing else, unlike this {self!r}. "
+                "For a model with a sliding window, make the cache with rollback=True."
+            )
+        return state
 
     def _count(self, value: int, action: str) -> int:
         count = _integer(value, action)
@@ -204,8 +253,19 @@ class KVCache:
 
     def _derived(self, past: Past, action: str) -> KVCache:
         if past.state is None and past.tokens.width and not past.tokens.fields:
-            raise UnsupportedError(f"{action} would have to compute this cache's tokens again, but they are not known.")
+            raise UnsupportedError(
+                f"{action} cannot be exact here, since it would cut through an image, an edit, a sliding window or "
+                "recurrent state, and the cache does not know the tokens to compute again."
+            )
         return KVCache(past, self._origin)
+
+
+def _computed(job: Job, past: Past) -> Past:
+    """With the state of every token."""
+    if past.pending is not None:
+        return run(job, past.keep(past.computed), Request(past.pending, last_rows=1)).past
+    start = Past(Tokens.empty(past.tokens.batch), source=past.source)
+    return run(job, start, Request(past.tokens, last_rows=1, media=past.media)).past
 
 
 def _integer(value: int, action: str) -> int:

@@ -17,20 +17,29 @@ class Origin(NamedTuple):
     dtype: torch.dtype | None = None  # the model's, which under autocast is not the tensors'
     rope_regime: int | None = None
     mask_assumed: bool = False  # no mask came with the tensors, so the next call may bring one
+    fingerprint: tuple[float, ...] = ()  # of what the release that made it means by keys and values
+
+    @staticmethod
+    def of(profile: Profile, dtype: torch.dtype | None, rope_regime: int | None = None) -> Origin:
+        return Origin(profile.architecture, dtype, rope_regime, False, profile.findings.cache.fingerprint)
 
 
-def check_suits(past: Past, origin: Origin, profile: Profile, dtype: torch.dtype) -> None:
+def suited(past: Past, origin: Origin, profile: Profile, dtype: torch.dtype) -> Past:
+    """The past as this model can use it. A file from a release that keeps other things as keys gives its tokens."""
     if profile.route.causal is False:
         raise InputError(f"{profile.name} takes no cache: its outputs depend on the whole input. Pass all the tokens.")
-    if origin.architecture is None:
-        check_geometry(past, profile)
-    elif origin.architecture != profile.architecture:
+    if origin.architecture not in (None, profile.architecture):
         raise InputError(
-            f"The cache is of another architecture: it comes from {_described(origin.architecture)}, "
+            f"The cache is of another architecture: it comes from {_described(origin.architecture or ())}, "
             f"and the model is {_described(profile.architecture)}."
         )
+    saved, own = origin.fingerprint, profile.findings.cache.fingerprint
+    if saved and saved != own and not (own and all(abs(a - b) < 1e-3 for a, b in zip(saved, own))):
+        return past.without_state()
+    check_geometry(past, profile)
     if origin.dtype not in (None, dtype) and past.state is not None and not _in_autocast():
         raise InputError(f"The cache's dtype is {origin.dtype} and the model's is {dtype}. Use cache.to({dtype}).")
+    return past
 
 
 def check_geometry(past: Past, profile: Profile) -> None:
@@ -38,7 +47,8 @@ def check_geometry(past: Past, profile: Profile) -> None:
         return
     layers = past.state.layers
     first = layers[0]
-    actual = (len(layers), first.keys.shape[1], first.keys.shape[3])
+    _, heads, _, head_dim = first.keys.shape
+    actual = (len(layers), heads, head_dim)
     for what, found, needed in zip(("layers", "key-value heads", "numbers in a head"), actual, profile.geometry):
         if needed is not None and found != needed:
             raise InputError(f"The cache is of another architecture: it has {found} {what}, {profile.name} {needed}.")
@@ -50,8 +60,8 @@ def check_geometry(past: Past, profile: Profile) -> None:
 
 
 def _described(architecture: tuple[Any, ...]) -> str:
-    model_type, layers, heads, head_dim = architecture
-    return f"{model_type} with {layers} layers" + (f" and {heads} key-value heads of size {head_dim}" if heads else "")
+    model_type, layers, heads, width = architecture
+    return f"{model_type} with {layers} layers of width {width}" + (f" and {heads} heads" if heads else "")
 
 
 def _in_autocast() -> bool:

@@ -20,14 +20,17 @@ _PRINT_VERSIONS = (
 )
 
 
-def add_sessions(path: str | os.PathLike[str] = "matrix.yaml") -> None:
-    """Call this in a noxfile. Each session is tagged "matrix" and with its release; `nox -j` runs them in parallel."""
+def add_sessions(path: str | os.PathLike[str] = "matrix.yaml", *, tag: str | None = None) -> None:
+    """Call this in a noxfile. Each session is tagged "matrix" and with its release; `nox -j` runs them in parallel.
+
+    With `tag`, the sessions are a set apart, which runs only when that tag is asked for.
+    """
     matrix = read_matrix(path)
     for cell in matrix.cells:
-        _add_session(matrix, cell)
+        _add_session(matrix, cell, tag)
 
 
-def _add_session(matrix: Matrix, cell: Cell) -> None:
+def _add_session(matrix: Matrix, cell: Cell, tag: str | None) -> None:
     python = _find_python(cell.python)
 
     def run(session: nox.Session) -> None:
@@ -44,10 +47,11 @@ def _add_session(matrix: Matrix, cell: Cell) -> None:
 
     run.__doc__ = cell.why or None
     nox.session(
-        name=cell.id,
+        name=f"{tag}-{cell.transformers}" if tag else cell.id,
+        default=not tag,
         python=python or False,
         venv_backend="uv" if python else None,
-        tags=["matrix", cell.transformers],
+        tags=[tag] if tag else ["matrix", cell.transformers],
         allow_parallel=True,
     )(run)
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any, Mapping, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .layouts import DICTS
+from .objects import empty_cache
 from .outputs import Result, read_named, read_tuple
 from .past import Source
 from .repairs import mend_t5_attentions, with_every_hidden_state
-from .route import Route
+from .route import Route, Start
 from .shadow import shadow
 from .wrappers import unwrap
 
@@ -25,7 +27,8 @@ class Job(NamedTuple):
     hidden_states: bool = False
     attentions: bool = False
     use_cache: bool = True
-    masked: bool = False  # pass a mask even if it hides nothing
+    rollback: bool = False  # keep every token, where the model's own cache would not
+    width_limit: int | None = None  # the most columns, padding included, that the model takes in one piece
     disposable: bool = False  # a call leaves its mark on the model, so each runs on a shadow of its own
 
 
@@ -46,6 +49,19 @@ def prepared(job: Job) -> Job:
     if mends_t5:
         mend_t5_attentions(unwrap(model))
     return job._replace(model=model)
+
+
+def first_cache(job: Job, inputs: Mapping[str, Any]) -> Any:
+    """What stands for the cache in the call with these first inputs."""
+    route = job.route
+    if not job.use_cache or route.start is Start.NOTHING:
+        return None
+    if route.start is Start.EMPTY:
+        return empty_cache(route.signature.seq2seq)
+    first = inputs["input_ids"] if "input_ids" in inputs else inputs["inputs_embeds"][..., 0].long()
+    positions = torch.arange(first.shape[1], device=first.device)
+    made = unwrap(job.model).prepare_inputs_for_generation(first, use_cache=True, cache_position=positions)
+    return made[route.keyword]
 
 
 def call(job: Job, inputs: Mapping[str, Any], cache: Any, source: Source | None) -> Result:
@@ -96,9 +112,13 @@ def _switches(job: Job) -> dict[str, Any]:
 
 def _add_source(job: Job, source: Source, keywords: dict[str, Any]) -> Tensor | None:
     """Put the encoder's side among the keywords, and give its states if they are known before the call."""
-    tokens, states = source.tokens, source.states if job.route.reuses_encoder or not source.tokens.fields else None
-    device = tokens.device if states is None else states.device
-    inputs = {"input_ids": None, **tokens.fields, "attention_mask": tokens.full_mask(device)}
+    tokens, has_input = source.tokens, bool(source.tokens.fields or source.signal)
+    states = source.states if job.route.reuses_encoder or not has_input else None
+    inputs: dict[str, Any] = {**tokens.fields, **source.signal}
+    if "input_ids" in job.route.signature.parameters:
+        inputs.setdefault("input_ids", None)
+    if tokens.width:
+        inputs["attention_mask"] = tokens.full_mask(tokens.device if states is None else states.device)
     keywords.update(inputs)
     if not job.route.signature.named_outputs:
         # To 3.0 nothing in the returned tuple marks the encoder's states, so the encoder is called apart.

@@ -9,12 +9,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..errors import UnsupportedError
-from .calling import Job, call
+from .calling import Job, call, first_cache
+from .media import Media
 from .outputs import Result
-from .past import Past, Source
+from .past import Past
 from .route import Feeding, Route
-from .state import Attention, read_state, write_state
+from .state import Attention, Opaque, State, write_state
 from .tokens import Tokens
+from .trees import copy_containers
 
 IGNORED_LABEL = -100
 
@@ -24,6 +26,7 @@ class Request(NamedTuple):
     labels: Tensor | None = None  # given only where upstream's own loss is right
     last_rows: int = 0  # only this many of the last logits are needed; 0 for all
     donated: bool = False  # the past's list of layers may be emptied
+    media: Media | None = None
 
 
 class Answer(NamedTuple):
@@ -43,15 +46,20 @@ def takes_steps(job: Job, past: Past) -> bool:
 def feed(job: Job, past: Past, request: Request) -> Answer:
     route, new, source = job.route, request.new, past.source
     whole = past.tokens.join(new)
-    cache = None if past.state is None else write_state(past.state, route.layout, route.in_place)
+    cache = None if past.state is None else write_state(past.state, route.layout)
     size = 1 if takes_steps(job, past) else new.width
     if request.donated and isinstance(past.state, Attention):
         past.state.layers.clear()  # upstream can now free each layer as it grows it
 
+    pruned = past.state.pruned if isinstance(past.state, Attention) else 0
     results = []
     for start in range(0, new.width, size):
         part = new.columns(start, start + size)
-        inputs = _inputs(job, whole.columns(0, past.tokens.width + start + size), part)
+        inputs = inputs_for(job, whole.columns(0, past.tokens.width + start + size), part, pruned)
+        if request.media is not None:
+            inputs.update(request.media.inputs)
+        if cache is None and not start:
+            cache = first_cache(job, inputs)
         if request.labels is not None:
             inputs["labels"] = request.labels
         elif request.last_rows and "logits_to_keep" in route.signature.parameters:
@@ -60,15 +68,33 @@ def feed(job: Job, past: Past, request: Request) -> Answer:
         results.append(_own_rows(result, route, size, inputs.get("logits_to_keep", size)))
         cache = result.cache
         if source is not None and source.states is None and route.reuses_encoder:
-            source = Source(source.tokens, result.encoder_states)
+            source = source._replace(states=result.encoder_states)
 
-    state = read_state(cache, route.layout, whole.batch, whole.width) if job.use_cache else None
+    state = _state_in(cache, route, past.state, whole) if job.use_cache else None
     if state is None and (past.state is not None or len(results) > 1):
         raise CacheIgnored(f"{type(job.model).__name__} did not return the cache that it was given.")
-    return Answer(results[0] if len(results) == 1 else _joined(results, whole.width), Past(whole, state, source))
+    if whole.width < route.least_prefix:
+        state = None
+    return Answer(
+        results[0] if len(results) == 1 else _joined(results, whole.width - pruned), Past(whole, state, source)
+    )
 
 
-def _inputs(job: Job, seen: Tokens, part: Tokens) -> dict[str, Any]:
+def _state_in(native: Any, route: Route, before: State | None, whole: Tokens) -> State | None:
+    """The state in a cache that a model returned, or None if it does not hold the tokens that it should."""
+    if native is None:
+        return None
+    if route.layout is None:
+        is_short = route.traits is None and int(getattr(native, "get_seq_length", int)()) != whole.width
+        return None if is_short else Opaque(copy_containers(native), route.traits)
+    pruned, edited_to = before[1:] if isinstance(before, Attention) else (0, 0)
+    layers = route.layout.read(native, whole.batch)
+    if not layers or any(layer.keys.shape[2] != whole.width - pruned for layer in layers):
+        return None
+    return Attention(layers, pruned, edited_to)
+
+
+def inputs_for(job: Job, seen: Tokens, part: Tokens, pruned: int = 0) -> dict[str, Any]:
     """The inputs of one call: `part` is fed, and ends the tokens `seen` so far."""
     route, parameters = job.route, job.route.signature.parameters
     inputs: dict[str, Any] = dict(part.fields)
@@ -76,12 +102,11 @@ def _inputs(job: Job, seen: Tokens, part: Tokens) -> dict[str, Any]:
     if route.feeding is Feeding.REPLAY and job.use_cache:
         # BART to 4.0 reads the last token alone, and takes its position from the width.
         inputs["input_ids"] = inputs["input_ids"].expand(-1, seen.width)
-    # Without a mask, some encoders and old BART would hide real tokens that have the pad id.
-    if seen.mask is not None or job.masked or route.signature.seq2seq or route.causal is False:
-        inputs["attention_mask"] = seen.full_mask(part.device)
+    if seen.mask is not None or route.masked:
+        inputs["attention_mask"] = seen.columns(pruned, seen.width).full_mask(part.device)
     if route.positions and "cache_position" in parameters:
-        inputs["cache_position"] = torch.arange(start, seen.width, device=part.device)
-    if route.positions if seen.mask is None else route.padded_positions:
+        inputs["cache_position"] = torch.arange(start - pruned, seen.width - pruned, device=part.device)
+    if pruned or (route.positions if seen.mask is None else route.padded_positions):
         name = "decoder_position_ids" if route.signature.seq2seq else "position_ids"
         if name in parameters and "position_ids" not in inputs:
             inputs["position_ids"] = seen.positions(part.device)[:, start:].contiguous()

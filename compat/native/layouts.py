@@ -53,6 +53,18 @@ def _write_tuples(layers: Sequence[Layer]) -> Any:
     return tuple(layer.tensors[:2] + tuple(map(_mergeable, layer.tensors[2:])) for layer in layers)
 
 
+def _read_transposed(native: Any, batch: int | None) -> list[Layer] | None:
+    return [layer.map(_swapped) for layer in _read_tuples(native, batch) or ()] or None
+
+
+def _write_transposed(layers: Sequence[Layer]) -> Any:
+    return tuple(layer.map(_swapped).tensors for layer in layers)
+
+
+def _swapped(tensor: Tensor) -> Tensor:
+    return tensor.transpose(1, 2)
+
+
 def _read_folded(native: Any, batch: int | None) -> list[Layer] | None:
     if not batch or not _is_rows_of_tensors(native, 3, (2,)):
         return None
@@ -64,6 +76,17 @@ def _read_folded(native: Any, batch: int | None) -> list[Layer] | None:
 
 def _write_folded(layers: Sequence[Layer]) -> Any:
     return tuple((layer.keys.flatten(0, 1).transpose(1, 2), layer.values.flatten(0, 1)) for layer in layers)
+
+
+def _read_fused(native: Any, batch: int | None) -> list[Layer] | None:
+    if _is_sequence(native, Tensor) and all(entry.dim() == 3 and entry.shape[2] % 2 == 0 for entry in native):
+        return [Layer(*entry[:, None].chunk(2, 3)) for entry in native]
+    return None
+
+
+def _write_fused(layers: Sequence[Layer]) -> Any:
+    # Two halves of one tensor are joined again without a copy.
+    return [stack_pair(layer.keys[:, 0], layer.values[:, 0]).permute(1, 2, 0, 3).flatten(2) for layer in layers]
 
 
 _DICT_HALVES = ("self", "encoder_decoder")
@@ -91,17 +114,24 @@ LAYOUTS = (
     Layout("layers", objects.read_layers, objects.write),  # DynamicCache from 4.54
     Layout("key_cache", objects.read_key_cache, objects.write),  # DynamicCache 4.36 to 4.53
     TUPLES,
+    Layout("transposed", _read_transposed, _write_transposed),  # Bloom to 4.21: length before heads
     STACKED,
     DICTS,
     FOLDED,
+    Layout("fused", _read_fused, _write_fused),  # GPTBigCode to 4.55: one head, keys and values side by side
 )
 
 
-def recognize(native: Any, batch: int | None) -> tuple[Layout, list[Layer]] | None:
-    """The layout of a native cache and its layers, if it holds nothing but every token's keys and values."""
-    for layout in LAYOUTS:
+def recognize(
+    native: Any, batch: int | None, length: int | None = None, expected: Layout | None = None
+) -> tuple[Layout, list[Layer]] | None:
+    """The layout of a native cache and its layers, if it holds nothing but every token's keys and values.
+
+    Two layouts differ in the order of their axes alone. They are told apart by `length`, or else by `expected`.
+    """
+    for layout in (expected, *LAYOUTS) if expected else LAYOUTS:
         layers = layout.read(native, batch)
-        if layers:
+        if layers and (length is None or all(layer.keys.shape[0:3:2] == (batch, length) for layer in layers)):
             return layout, layers
     return None
 

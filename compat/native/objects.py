@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .layer import Layer
-from .trees import copy_containers
+from .trees import copy_containers, tensors
 
 
 @lru_cache(maxsize=None)
@@ -74,11 +74,40 @@ def read_key_cache(native: Any, batch: int | None) -> list[Layer] | None:
     return _read(native, "key_cache")
 
 
+def layers_within(native: Any, strictly: bool = False) -> list[Layer] | None:
+    """The keys and values in a cache object of any class. `strictly` asks that it holds no other state."""
+    if hasattr(native, "self_attention_cache"):
+        own, cross = (
+            layers_within(half, strictly) for half in (native.self_attention_cache, native.cross_attention_cache)
+        )
+        if not own or not cross:  # decoder-only models of 4.57 leave the second half empty
+            return own
+        return [Layer(*first.tensors, *second.tensors) for first, second in zip(own, cross)]
+    attributes = getattr(native, "__dict__", {})
+    if "layers" in attributes:
+        layers = _as_layers((getattr(layer, "keys", None), getattr(layer, "values", None)) for layer in native.layers)
+    else:
+        layers = _as_layers(zip(attributes.get("key_cache", ()), attributes.get("value_cache", ())))
+    if layers and strictly:
+        own_ids = {id(tensor) for layer in layers for tensor in layer.tensors}
+        return layers if all(id(tensor) in own_ids or tensor.numel() <= 1 for tensor in tensors(native)) else None
+    return layers or None
+
+
 def write(layers: Sequence[Layer]) -> Any:
     own = _dynamic_cache([(layer.keys, layer.values) for layer in layers])
     if layers[0].cross_keys is None:
         return own
     return _cache_utils().EncoderDecoderCache(own, _dynamic_cache([layer.tensors[2:] for layer in layers]))
+
+
+def empty_cache(seq2seq: bool) -> Any:
+    classes = _cache_utils()
+    return (
+        classes.EncoderDecoderCache(classes.DynamicCache(), classes.DynamicCache())
+        if seq2seq
+        else classes.DynamicCache()
+    )
 
 
 def _dynamic_cache(pairs: Sequence[tuple[Tensor, ...]]) -> Any:

@@ -13,6 +13,7 @@ from typing import Iterable, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
+from ..errors import UnsupportedError
 from .calling import Job
 from .feeding import IGNORED_LABEL, Answer, Request, feed
 from .layer import Layer
@@ -37,6 +38,8 @@ def feed_packed(job: Job, past: Past, request: Request) -> Answer:
     for row, held in enumerate(past.tokens.counts()):
         members[held, counts[row] if alone else 0].append(row)
 
+    if request.media is not None and len(members) > 1:
+        raise UnsupportedError(f"{type(job.model).__name__} takes images and audio only with rows of equal length.")
     groups = []
     for (held, _), row_list in members.items():
         rows = torch.tensor(row_list, device=device)
@@ -44,7 +47,9 @@ def feed_packed(job: Job, past: Past, request: Request) -> Answer:
         new_columns = new_order[rows, : max(1, *(counts[row] for row in row_list))]
         part = new.take(rows, new_columns)
         labels = _packed_labels(job, request, part, new_columns) if len(members) == 1 else None
-        answer = feed(job, _packed_past(past, rows, old_columns), Request(_sealed(job, part), labels))
+        answer = feed(
+            job, _packed_past(past, rows, old_columns), Request(_sealed(job, part), labels, media=request.media)
+        )
         all_columns = torch.cat([old_columns, new_columns + past.tokens.width], 1)
         groups.append(_Group(rows, new_columns, all_columns, answer))
     return _unpacked(job, groups, past, new)
@@ -138,4 +143,4 @@ def _unpacked_source(groups: list[_Group], source: Source | None) -> Source | No
         return source
     sources = [group.answer.past.source for group in groups]
     states = [item.states for item in sources if item is not None and item.states is not None]
-    return Source(source.tokens, _spread(states, groups)) if states else source
+    return source._replace(states=_spread(states, groups)) if states else source

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from .layouts import Layout
+from .state import Trait
 from .tokens import Padding
+from .trees import Role
 
 CACHE_KEYWORDS = (
     "cache",
@@ -27,6 +29,14 @@ class Feeding(Enum):
     STEPS = "one token at a time"
     REPLAY = "one token at a time from the first, each given at its position"
     RECOMPUTE = "recompute"
+
+
+class Start(Enum):
+    """What a model is given in place of a cache on its first call."""
+
+    NOTHING = "nothing"
+    PREPARED = "the cache that it prepares for generation"  # hybrid models make none in `forward` to 4.57
+    EMPTY = "an empty DynamicCache"  # which keeps every token, even under a sliding window
 
 
 class Loss(Enum):
@@ -75,7 +85,12 @@ class Route(NamedTuple):
     feeding: Feeding = Feeding.RECOMPUTE
     keyword: str | None = None
     layout: Layout | None = None  # None: the cache is opaque
-    in_place: bool = False  # the model writes into the tensors of its cache
+    traits: Mapping[Role, Trait] | None = {}  # the parts of an opaque cache; None if the caller chose its kind
+    plain: Route | None = None  # for every token's keys and values, where the model's own cache is opaque
+    start: Start = Start.NOTHING
+    least_prefix: int = 1  # the cache of fewer tokens is wrong
+    takes_pruned: bool = False  # positions need not match the cache's columns
+    masked: bool = True  # a mask is passed even if it hides nothing
     positions: bool = False  # positions must be passed, even without padding
     padding: Padding = Padding.PACKED  # the hardest mask that the model honours
     padded_positions: bool = False  # positions must be passed with a padded batch

@@ -15,53 +15,81 @@ from .state import Attention, Opaque
 from .tokens import Padding, Tokens
 
 
-def run(job: Job, past: Past, request: Request, width_limit: int | None = None) -> Answer:
-    """`width_limit` is the most columns, padding included, that the model can take in one piece."""
-    labels = request.labels
-    answer = (_run if past.pending is None else _run_after_pending)(job, past, request, width_limit)
-    if labels is None or answer.result.loss is not None:
-        return answer
-    return Answer(answer.result._replace(loss=_own_loss(job, answer, labels, request.new)), answer.past)
+def run(job: Job, past: Past, request: Request) -> Answer:
+    result, after = (_run if past.pending is None else _run_after_pending)(job, past, request)
+    if request.labels is not None and result.loss is None:
+        result = result._replace(loss=_own_loss(job, result.main, request.labels, request.new))
+    if past.media is None and request.media is None:
+        return Answer(result, after)
+    media = (
+        past.media.then(request.media, after.tokens.batch)
+        if past.media and request.media
+        else past.media or request.media
+    )
+    return Answer(result, after._replace(media=media) if media else after.without_tokens())
 
 
-def _run_after_pending(job: Job, past: Past, request: Request, width_limit: int | None) -> Answer:
+def _run_after_pending(job: Job, past: Past, request: Request) -> Answer:
     assert past.pending is not None
     new, computed = request.new, past.keep(past.computed)
     together = past.pending.join(new)
     if together.fields and not job.options:
-        result, after = _run(
-            job, computed, Request(together, None, request.last_rows or new.width, request.donated), width_limit
-        )
+        widened = request._replace(new=together, labels=None, last_rows=request.last_rows or new.width)
+        result, after = _run(job, computed, widened)
         return Answer(last_rows(result, new.width), after)
     plain = job._replace(options={}, hidden_states=False, attentions=False)
-    return _run(job, _run(plain, computed, Request(past.pending, last_rows=1), width_limit).past, request, width_limit)
+    return _run(job, run(plain, computed, Request(past.pending, last_rows=1)).past, request)
 
 
-def _run(job: Job, past: Past, request: Request, width_limit: int | None) -> Answer:
-    route, labels = job.route, request.labels
-    if route.pad_id_is_special and _has_real_pad_id(past.tokens.join(request.new), route.signature.pad_id):
-        job = job._replace(use_cache=False)
+def _run(job: Job, past: Past, request: Request) -> Answer:
     padding = _padding(past.tokens, request.new)
-    fits = width_limit is None or past.tokens.width + request.new.width <= width_limit
+    routed, past = _routed(job, past, request.new, padding)
+    route, labels = routed.route, request.labels
+    fits = job.width_limit is None or past.tokens.width + request.new.width <= job.width_limit
     as_it_is = padding <= route.padding and (fits or padding is Padding.NONE)
-    if past.tokens.width and not _can_continue(job, past, as_it_is):
-        answer = _recompute(job, past, request, width_limit)
-    else:
-        if labels is not None and not past.tokens.width:
-            # Upstream scores padding unless it is at the end, and encoder-decoders take labels or a cache, not both.
-            as_it_is = as_it_is and (padding <= Padding.RIGHT or route.causal is False)
-            if route.signature.seq2seq or route.feeding is Feeding.REPLAY:
-                job = job._replace(use_cache=False)
-        elif labels is not None and (padding is not Padding.NONE or route.signature.seq2seq or takes_steps(job, past)):
-            request = request._replace(labels=None)
-        try:
-            answer = (feed if as_it_is else _feed_packed)(prepared(job), past, request)
-        except CacheIgnored:
-            # The model is unlike its twin, in a way that its config does not show.
-            if past.tokens.width and not past.tokens.fields:
-                raise
-            answer = _recompute(job._replace(use_cache=False), past, request, width_limit)
-    return answer
+    if past.tokens.width and not _can_continue(routed, past, request, as_it_is):
+        return _recompute(job, past, request)
+    if labels is not None and not past.tokens.width:
+        # Upstream scores padding unless it is at the end, and encoder-decoders take labels or a cache, not both.
+        as_it_is = as_it_is and (padding <= Padding.RIGHT or route.causal is False)
+        if route.signature.seq2seq or route.feeding is Feeding.REPLAY:
+            routed = routed._replace(use_cache=False)
+    elif labels is not None and (padding is not Padding.NONE or route.signature.seq2seq or takes_steps(routed, past)):
+        request = request._replace(labels=None)
+    if not as_it_is and _has_tensor_options(job):
+        raise UnsupportedError(
+            f"{type(job.model).__name__} does not honour this padding, and compat cannot move "
+            f"{sorted(job.options)} along with the tokens. Pass rows of equal length, or one row at a time."
+        )
+    try:
+        return (feed if as_it_is else feed_packed)(prepared(routed), past, request)
+    except CacheIgnored:
+        # The model is unlike its twin, in a way that its config does not show.
+        if past.tokens.width and not past.tokens.fields:
+            raise
+        return _recompute(job._replace(use_cache=False), past, request)
+
+
+def _routed(job: Job, past: Past, new: Tokens, padding: Padding) -> tuple[Job, Past]:
+    """The job with the route that suits this past's kind of state."""
+    route, state = job.route, past.state
+    if route.pad_id_is_special and _has_real_pad_id(past.tokens.join(new), route.signature.pad_id):
+        return job._replace(use_cache=False), past
+    if isinstance(state, Opaque) and state.traits is None:
+        return job._replace(
+            route=route._replace(layout=None, traits=None, masked=True, positions=True, padded_positions=True)
+        ), past
+    if route.plain is None or not route.caches:
+        return job, past
+    # Padding that the model cannot honour is cut out of the cache, now or in the next call. That takes every token.
+    leaves_hole = new.mask is not None and route.padding < Padding.HOLES and not int(new.mask[:, -1].min())
+    if isinstance(state, Opaque):
+        if not (job.rollback or leaves_hole or padding > route.padding):
+            return job, past
+        past = past._replace(state=state.plain(past.tokens.width))
+    elif state is None and not (job.rollback or leaves_hole or padding > route.padding):
+        return job, past
+    return job._replace(route=route.plain), past
 
 
 def _padding(old: Tokens, new: Tokens) -> Padding:
@@ -79,44 +107,41 @@ def _has_tensor_options(job: Job) -> bool:
     return any(isinstance(option, Tensor) for option in job.options.values())
 
 
-def _can_continue(job: Job, past: Past, as_it_is: bool) -> bool:
-    if not job.use_cache or past.state is None:
+def _can_continue(job: Job, past: Past, request: Request, as_it_is: bool) -> bool:
+    state = past.state
+    if not job.use_cache or state is None or isinstance(state, Opaque) != (job.route.layout is None):
         return False
-    if isinstance(past.state, Opaque) != (job.route.layout is None):
+    if takes_steps(job, past) and (request.media is not None or _has_tensor_options(job)):
         return False
-    if takes_steps(job, past) and _has_tensor_options(job):
-        return False
-    return as_it_is or isinstance(past.state, Attention)
-
-
-def _feed_packed(job: Job, past: Past, request: Request) -> Answer:
-    if _has_tensor_options(job):
+    if isinstance(state, Attention) and state.pruned and not (job.route.takes_pruned and as_it_is):
         raise UnsupportedError(
-            f"{type(job.model).__name__} does not honour this padding, and compat cannot move "
-            f"{sorted(job.options)} along with the tokens. Pass rows of equal length, or one row at a time."
+            f"{type(job.model).__name__} cannot continue a pruned cache here: it takes no positions apart from "
+            "the cache's columns, or does not honour this padding."
         )
-    return feed_packed(job, past, request)
+    return as_it_is or (isinstance(state, Attention) and request.media is None)
 
 
-def _recompute(job: Job, past: Past, request: Request, width_limit: int | None) -> Answer:
-    new = request.new
+def _recompute(job: Job, past: Past, request: Request) -> Answer:
+    new, media = request.new, past.media or request.media
     whole = past.tokens.join(new)
-    if not whole.fields:
+    if past.media and request.media:
+        media = past.media.then(request.media, new.batch)
+    if not whole.fields or (past.media and not media):
         raise UnsupportedError(
             f"{type(job.model).__name__} must compute the cached tokens again for this call, but the cache does not "
             "know them. Pass input_ids= to KVCache.from_native or from_tuples, and give every call the same kinds "
             "of input. compat.probe(model) shows the route."
         )
     start = Past(Tokens.empty(new.batch), source=past.source)
-    answer = run(job, start, Request(whole, last_rows=request.last_rows or new.width), width_limit)
+    answer = _run(job, start, Request(whole, last_rows=request.last_rows or new.width, media=media))
     per_token = job.route.per_token or answer.result.main.dim() == 3
     return Answer(last_rows(answer.result, new.width) if per_token else answer.result, answer.past)
 
 
-def _own_loss(job: Job, answer: Answer, labels: Tensor, new: Tokens) -> Tensor:
+def _own_loss(job: Job, logits: Tensor, labels: Tensor, new: Tokens) -> Tensor:
     if job.route.loss is None or job.options:
         raise UnsupportedError(
             f"{type(job.model).__name__} cannot compute its loss in this call, and that loss is not a plain "
             "cross-entropy that compat could compute for it. Pass the whole sequence, unpadded and without a cache."
         )
-    return token_loss(job.route.loss, answer.result.main, labels, new)
+    return token_loss(job.route.loss, logits, labels, new)

@@ -9,6 +9,7 @@ HEADS = ("decoder_attention_heads", "num_attention_heads", "n_head", "n_heads", 
 KV_HEADS = ("num_key_value_heads", "num_kv_heads")
 HIDDEN = ("hidden_size", "d_model", "n_embd")
 HEAD_DIM = ("head_dim", "d_kv")
+WINDOW = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
 POSITIONS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
 
 
@@ -50,6 +51,11 @@ def geometry(config: Any) -> Geometry:
     heads, hidden = setting(config, HEADS), setting(config, HIDDEN)
     head_dim = setting(config, HEAD_DIM) or (hidden // heads if hidden and heads else None)
     return Geometry(setting(config, LAYERS), setting(config, KV_HEADS) or heads, head_dim)
+
+
+def keeps_position_offset(model: Any) -> bool:
+    """Qwen2-VL and its kin remember on the model how far their images shifted the positions."""
+    return hasattr(model, "rope_deltas") or hasattr(model.base_model, "rope_deltas")
 
 
 class RopeSwitch(NamedTuple):

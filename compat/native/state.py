@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Union
+from typing import Any, Callable, Mapping, NamedTuple, Union
 
 import torch
 from torch import Tensor
@@ -10,21 +10,31 @@ from torch import Tensor
 from . import trees
 from .layer import Layer
 from .layouts import Layout
+from .objects import layers_within
 
 
 class Attention(NamedTuple):
-    """Every token's keys and values, in no release's layout. It can be cut and rearranged."""
+    """Keys and values, in no release's layout. They can be cut and rearranged."""
 
     layers: list[Layer]
+    pruned: int = 0  # tokens that still count towards positions, but whose columns were removed
+    edited_to: int = 0  # among these first tokens, a column no longer stands for one token
 
     def tensors(self) -> list[Tensor]:
         return [tensor for layer in self.layers for tensor in layer.tensors]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Attention:
-        return Attention([layer.map(change) for layer in self.layers])
+        return self._replace(layers=[layer.map(change) for layer in self.layers])
 
-    def keep(self, length: int) -> Attention:
-        return Attention([layer.map_own(lambda tensor: tensor.narrow(2, 0, length)) for layer in self.layers])
+    def rows(self, change: Callable[[Tensor], Tensor], old: int, new: int) -> Attention:
+        return self.map(change)
+
+    def keep(self, length: int, of: int) -> Attention | None:
+        if length < self.edited_to:
+            return None
+        held = length - self.pruned
+        layers = [Layer(k.narrow(2, 0, held), v.narrow(2, 0, held), ck, cv) for k, v, ck, cv in self.layers]
+        return Attention(layers, self.pruned, self.edited_to)
 
     def take(self, rows: Tensor, columns: Tensor) -> Attention:
         """The tokens at `columns[i]` of each row `rows[i]`."""
@@ -35,41 +45,102 @@ class Attention(NamedTuple):
 
         return Attention([layer.map_own(gather) for layer in self.map(pick_rows(rows)).layers])
 
+    def plain(self, length: int) -> Attention | None:
+        return self
+
+
+class Trait(NamedTuple):
+    """What a probe saw of one role in a cache. For a number, an axis of 0 says that it equals that size."""
+
+    batch_axis: int | None = None
+    length_axis: int | None = None
+    is_fixed: bool = False  # further tokens leave it alone
+    is_written: bool = True  # the model writes into it
+
+
+class _Unknown(Exception):
+    """The cache holds something that the operation cannot be sure of."""
+
 
 class Opaque(NamedTuple):
-    """A native cache that compat can only copy and hand back."""
+    """A native cache of any structure, and what is known of its parts."""
 
     native: Any
+    traits: Mapping[trees.Role, Trait] | None  # None for a kind of cache that the caller chose, and no twin has used
 
     def tensors(self) -> list[Tensor]:
         return trees.tensors(self.native)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Opaque:
-        return Opaque(trees.map_tensors(self.native, change))
+        return self._replace(native=trees.map_tensors(self.native, change))
+
+    def rows(self, change: Callable[[Tensor], Tensor], old: int, new: int) -> Opaque | None:
+        def rearrange(trait: Trait, leaf: Any) -> Any:
+            axis = trait.batch_axis
+            if axis is None or not isinstance(leaf, Tensor):
+                return leaf if axis is None else new
+            if leaf.shape[axis] != old:
+                raise _Unknown
+            return change(leaf.transpose(0, axis)).transpose(0, axis)
+
+        return self._changed(rearrange)
+
+    def keep(self, length: int, of: int) -> Opaque | None:
+        """None where a token cannot be taken out again: recurrent state, or a window that has moved on."""
+
+        def cut(trait: Trait, leaf: Any) -> Any:
+            axis = trait.length_axis
+            if axis is None and trait.is_fixed:
+                return leaf
+            if axis is not None and not getattr(leaf, "shape", ()):
+                return leaf - (of - length)
+            if axis is None or leaf.shape[axis] != of:
+                raise _Unknown
+            return leaf.narrow(axis, 0, length)
+
+        return self._changed(cut)
+
+    def plain(self, length: int) -> Attention | None:
+        """The same as keys and values, if it holds every token's and nothing else."""
+        layers = layers_within(self.native, strictly=True)
+        return Attention(layers) if layers and all(layer.keys.shape[2] == length for layer in layers) else None
+
+    def for_use(self) -> Any:
+        """A native cache that the model may change. Only what it writes into is copied."""
+        traits, unknown = self.traits or {}, Trait()
+
+        def own(role: trees.Role, leaf: Any) -> Any:
+            return leaf.clone() if role[2] >= 0 and traits.get(role, unknown).is_written else leaf
+
+        return trees.map_leaves(self.native, own)
+
+    def _changed(self, change: Callable[[Trait, Any], Any]) -> Opaque | None:
+        traits = self.traits or {}
+
+        def apply(role: trees.Role, leaf: Any) -> Any:
+            if role not in traits:
+                raise _Unknown
+            return change(traits[role], leaf)
+
+        try:
+            return self._replace(native=trees.map_leaves(self.native, apply))
+        except _Unknown:
+            return None
 
 
 State = Union[Attention, Opaque]
 
 
 def pick_rows(rows: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda tensor: tensor.index_select(0, rows.to(tensor.device))
+    def pick(tensor: Tensor) -> Tensor:
+        return torch.index_select(tensor, 0, rows.to(tensor.device))
+
+    return pick
 
 
-def read_state(native: Any, layout: Layout | None, batch: int, length: int) -> State | None:
-    """The state in a cache that a model returned, or None if it does not hold the `length` tokens it should."""
-    if native is None:
-        return None
-    if layout is None:
-        return Opaque(trees.copy_containers(native))
-    layers = layout.read(native, batch)
-    if not layers or any(layer.keys.shape[2] != length for layer in layers):
-        return None
-    return Attention(layers)
-
-
-def write_state(state: State, layout: Layout | None, in_place: bool) -> Any:
-    """A native cache that the model may change as it likes; `in_place` says that it writes into tensors."""
+def write_state(state: State, layout: Layout | None) -> Any:
+    """A native cache that the model may change as it likes."""
     if isinstance(state, Opaque):
-        return trees.map_tensors(state.native, torch.clone) if in_place else trees.copy_containers(state.native)
+        return state.for_use()
     assert layout is not None
     return layout.write(state.layers)

@@ -8,6 +8,9 @@ from typing import Callable, NamedTuple
 import torch
 from torch import Tensor
 
+# Where these are left out, positions follow the mask and every token is text.
+_IMPLIED = frozenset({"position_ids", "mm_token_type_ids"})
+
 
 class Padding(IntEnum):
     """How hard a mask is for a model to honour. A model that takes one level takes all below it."""
@@ -97,11 +100,12 @@ class Tokens(NamedTuple):
             mask = torch.cat([self.full_mask(new.device), new.full_mask(new.device)], 1)
         first, second = self.fields, new.fields
         if first.keys() != second.keys():
-            if not first or first.keys() ^ second.keys() != {"position_ids"}:
+            if not first or not first.keys() ^ second.keys() <= _IMPLIED:
                 return Tokens({}, mask, self.batch, width)
             positions = Tokens({}, mask, self.batch, width).positions(new.device)
-            first = {"position_ids": positions[:, : self.width], **first}
-            second = {"position_ids": positions[:, self.width :], **second}
+            implied = {name: positions * int(name == "position_ids") for name in first.keys() ^ second.keys()}
+            first = {**{name: field[:, : self.width] for name, field in implied.items()}, **first}
+            second = {**{name: field[:, self.width :] for name, field in implied.items()}, **second}
         fields = {name: torch.cat([field, second[name]], 1) for name, field in first.items()}
         return Tokens(fields, mask, self.batch, width)
 

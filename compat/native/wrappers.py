@@ -35,17 +35,20 @@ class Weights(NamedTuple):
     vocabulary: int | None
 
 
-def weights_of(model: Any) -> Weights:
-    """`model` is already unwrapped."""
+def token_table(model: Any) -> torch.Tensor | None:
     try:
         weight = getattr(model.get_input_embeddings(), "weight", None)
     except NotImplementedError:  # upstream's word for a model with no table of tokens
-        weight = None
-    is_table = isinstance(weight, torch.Tensor) and weight.dim() == 2 and weight.is_floating_point()
-    if weight is None or not is_table:
-        weight = next(item for item in model.parameters() if item.is_floating_point())
+        return None
+    return weight if isinstance(weight, torch.Tensor) and weight.dim() == 2 and weight.is_floating_point() else None
+
+
+def weights_of(model: Any) -> Weights:
+    """`model` is already unwrapped."""
+    table = token_table(model)
+    weight = next(item for item in model.parameters() if item.is_floating_point()) if table is None else table
     device = weight.device
-    return Weights(None if device.type == "meta" else device, weight.dtype, weight.shape[0] if is_table else None)
+    return Weights(None if device.type == "meta" else device, weight.dtype, None if table is None else table.shape[0])
 
 
 def is_headless(model: Any) -> bool:

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from ..native.route import Route
 from ..native.standin import StandIn
-from .experiment import attempt
 from .isolation import isolated
 from .profile import Profile
-from .trials import PREFIX, ROWS, Bench, Wrong
+from .trials import PREFIX, ROWS, Bench, Wrong, attempt
 from .twin import twin_of
 
 _START = [[0, 0], [0, 0]]

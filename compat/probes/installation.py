@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from ..errors import UnsupportedError
 from .versions import versions
@@ -12,7 +14,7 @@ from .versions import versions
 def require_libraries(*packages: str) -> None:
     """Import the packages, by default both, or say what to do."""
     packages = packages or ("torch", "transformers")
-    missing = [package for package in packages if find_spec(package) is None]
+    missing = [package for package in packages if not _is_installed(package)]
     if missing:
         raise UnsupportedError(
             f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not installed. "
@@ -30,9 +32,20 @@ def require_libraries(*packages: str) -> None:
         raise UnsupportedError(f"transformers refuses to use torch here ({versions}). {_advice()}")
 
 
+def _is_installed(package: str) -> bool:
+    # Once imported, transformers 4.6 to 4.9 has no spec, and `find_spec` raises for that.
+    return sys.modules.get(package) is not None or find_spec(package) is not None
+
+
 def _advice() -> str:
     if versions.torch_too_old:
         return (
             f"This torch is too old. Run: pip install 'torch>={versions.torch_needed}', or take an older transformers."
         )
     return "Check that USE_TF and USE_TORCH are unset, and run: pip check"
+
+
+def hub_package(name: str) -> Any:
+    if not _is_installed(name):
+        raise UnsupportedError(f"This needs {name}, which comes with compat's 'hub' extra. Run: pip install {name}")
+    return import_module(name)

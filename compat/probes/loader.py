@@ -9,6 +9,10 @@ from typing import NamedTuple
 
 import transformers
 
+from .isolation import isolated
+from .trials import attempt
+from .twin import twin_of
+
 
 class Loader(NamedTuple):
     downloads: bool  # it reaches the Hub through huggingface_hub and reads safetensors: 4.23+
@@ -28,3 +32,16 @@ def loader() -> Loader:
         dtype_keyword=next((name for name in ("dtype", "torch_dtype") if hasattr(config, name)), None),
         token_keyword="token" if "token" in parameters else "use_auth_token",
     )
+
+
+@lru_cache(maxsize=None)
+def takes_weights_in_memory() -> bool:
+    """4.18 looks for a file even when it is given `state_dict`."""
+
+    def trial() -> float:
+        config = transformers.GPT2Config(vocab_size=2, n_positions=2, n_embd=2, n_layer=1, n_head=1)
+        with twin_of(transformers.GPT2Model, config) as twin:
+            transformers.GPT2Model.from_pretrained(None, config=config, state_dict=twin.state_dict())
+        return 0.0
+
+    return isolated(lambda: attempt(trial))[0]

@@ -11,12 +11,12 @@ import transformers
 from ..errors import UnsupportedError
 from ..native.route import Feeding
 from ..native.state import write_state
-from .experiment import Findings, attempt
+from .experiment import Findings
 from .features import Fact
 from .isolation import isolated
 from .profile import findings_for
 from .shrink import shrink
-from .trials import PREFIX, WIDTH, Bench, Wrong
+from .trials import PREFIX, WIDTH, Bench, Wrong, attempt
 from .twin import twin_of
 
 
@@ -37,11 +37,11 @@ def cache_keyword() -> Fact:
 
 
 def cache_layout() -> Fact:
-    return Fact(_gpt2().layout_name, _gpt2().evidence["cache_layout"])
+    return Fact(getattr(_gpt2().route.layout, "name", "opaque"), _gpt2().evidence["cache_layout"])
 
 
 def forward_mutates_cache() -> Fact:
-    return Fact(_gpt2().mutates_cache, _gpt2().evidence["forward_mutates_cache"])
+    return Fact(_gpt2().cache.mutates_cache, _gpt2().evidence["forward_mutates_cache"])
 
 
 def multi_token_continuation() -> Fact:
@@ -66,7 +66,7 @@ def generate_accepts_cache_position() -> Fact:
                 pad_token_id=0,
                 output_scores=True,
                 return_dict_in_generate=True,
-                **{route.keyword or "": write_state(state, route.layout, route.in_place)},
+                **{route.keyword or "": write_state(state, route.layout)},
             )
             if not hasattr(output, "scores"):
                 raise Wrong("ignored the arguments that it did not know")

@@ -10,9 +10,11 @@ from typing import Any, Mapping
 import torch
 
 from ..native import settings
+from ..native.media import placeholders
 from ..native.route import Route, Signature
+from ..native.tokens import Padding
 from ..native.wrappers import unwrap
-from .experiment import Findings, investigate
+from .experiment import Experiment, Findings, investigate
 from .isolation import isolated
 from .shrink import identity, shrink
 
@@ -48,16 +50,20 @@ class Profile:
         signature = Signature.of(model_class, config)
         self.twin_config, self.not_reproduced = shrink(config)
         self.findings = findings_for(model_class, self.twin_config)
-        self.route: Route = self.findings.route._replace(
-            signature=signature._replace(seq2seq=self.findings.route.signature.seq2seq)
+        route = self.findings.route
+        signature = signature._replace(seq2seq=route.signature.seq2seq)
+        self.route: Route = route._replace(
+            signature=signature, plain=route.plain and route.plain._replace(signature=signature)
         )
         self.name = model_class.__name__
         self.rope_switch = settings.rope_switch(config)
         self.position_limit = _limit(config, self.findings.reserved_positions)
         self.source_limit = _limit(config, self.findings.reserved_source_positions)
         suggested = settings.geometry(config)
-        self.architecture = (getattr(config, "model_type", self.name), *suggested)
-        trusted = (False,) * 3 if getattr(config, "pruned_heads", None) else self.findings.trusted_geometry
+        sizes = (settings.setting(config, names) for names in (settings.LAYERS, settings.HEADS, settings.HIDDEN))
+        self.architecture = (getattr(config, "model_type", self.name), *sizes)
+        self.placeholders = placeholders(config)
+        trusted = (False,) * 3 if getattr(config, "pruned_heads", None) else self.findings.cache.trusted_geometry
         self.geometry = settings.Geometry(*(value if ok else None for value, ok in zip(suggested, trusted)))
         self.told: set[str] = set()  # the slow routes that have been logged
         self._settings = _snapshot(vars(config))
@@ -73,8 +79,8 @@ class Profile:
             model=self.name,
             kind="unknown" if route.causal is None else causal if route.causal else "encoder",
             cache_keyword=route.keyword,
-            cache_layout=findings.layout_name,
-            forward_mutates_cache=findings.mutates_cache,
+            cache_layout=route.layout.name if route.layout else "opaque" if route.caches else None,
+            forward_mutates_cache=findings.cache.mutates_cache,
             route="no cache" if route.causal is False else route.feeding.value + " with positions" * route.positions,
             padding=route.padding.name.lower(),
             loss=route.loss and route.loss.value,
@@ -104,6 +110,20 @@ def findings_for(model_class: type, small_config: Any) -> Findings:
         if key not in known:
             known[key] = isolated(lambda: investigate(model_class, small_config))
         return known[key]
+
+
+def learn_from(model: Any, tolerance: float) -> None:
+    """Find the route on the model itself, for its class and settings. Only `verify` asks for this."""
+    profile = profile_of(model)
+    findings = Experiment(model, profile.route, tolerance).run()
+    route = findings.route
+    if settings.setting(model.config, settings.WINDOW):  # a few tokens cannot show what a hole does to a window
+        cautious = {"padding": min(route.padding, Padding.LEFT), "takes_pruned": False, "plain": None}
+        findings = findings._replace(route=route._replace(**cautious))  # type: ignore[arg-type]
+    with _lock:
+        cache = findings.cache._replace(fingerprint=())
+        _findings[type(model)][identity(profile.twin_config)] = findings._replace(cache=cache)
+        _profiles.clear()
 
 
 def probe(model: Any) -> ModelProbe:

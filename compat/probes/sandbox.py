@@ -28,9 +28,9 @@ class Budget:
     left: int | None = MAX_ELEMENTS
 
 
-def new_generator() -> torch.Generator:
+def new_generator(seed: int = 0) -> torch.Generator:
     generator = torch.Generator()
-    generator.manual_seed(0)
+    generator.manual_seed(seed)
     return generator
 
 

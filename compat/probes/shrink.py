@@ -8,13 +8,20 @@ from __future__ import annotations
 
 import copy
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..native import settings
 
-POSITIONS = 32
-VOCABULARY = 128
-WINDOW = 4
+
+class Sizes(NamedTuple):
+    layers: int = 2  # at least; more if that is what it takes for every kind of layer to appear
+    heads: int = 2
+    window: int = 4
+    positions: int = 32
+    vocabulary: int = 128
+
+
+TWIN = Sizes()
 
 _DEPTH = re.compile(r"^(num_hidden_layers|n_layers?|num_layers|(num_)?(en|de)coder_(hidden_)?layers|depth)$")
 _LAYER_RULE = re.compile(r"pattern|period|interval|every|_freq$|layer_offset|first_k_|window_layers|dense_layers")
@@ -27,8 +34,6 @@ _WIDTH = re.compile(
 _POSITIONS = frozenset({*settings.POSITIONS, "max_sequence_length"})
 _TOKEN = re.compile(r"_token_(id|index)$|^pad_index$|^padding_idx$")
 _CAPS = (
-    (re.compile(r"vocab_size"), VOCABULARY),
-    (re.compile(r"^(sliding_window|window_size|attention_chunk_size|attention_window_size)$"), WINDOW),
     (re.compile(r"experts_per_tok|^moe_top_?k$|^num_selected_experts$"), 2),
     (re.compile(r"^(num|n)_(local_|routed_)?experts$|^moe_num_experts$"), 4),
     (re.compile(r"^(n_group|topk_group|n_groups|mamba_n_groups)$"), 1),
@@ -43,12 +48,19 @@ _SWITCHED_OFF = (
 )
 
 
-def shrink(config: Any) -> tuple[Any, list[str]]:
+def shrink(config: Any, sizes: Sizes = TWIN) -> tuple[Any, list[str]]:
     """The twin's config, and the settings of `config` that it does not have."""
     small = copy.deepcopy(config)
     left_out: list[str] = []
-    _shrink_in_place(small, left_out, {})
+    _shrink_in_place(small, sizes, left_out, {})
     return small, sorted(set(left_out))
+
+
+def eager_variant(small: Any) -> Any:
+    variant = copy.deepcopy(small)
+    for config in (variant, settings.text_config(variant)):
+        vars(config)["_attn_implementation_internal"] = "eager"
+    return variant
 
 
 def identity(config: Any) -> str:
@@ -59,34 +71,38 @@ def identity(config: Any) -> str:
     return repr([labels, *((name, identity(item) if settings.is_config(item) else item) for name, item in items)])
 
 
-def _shrink_in_place(config: Any, left_out: list[str], token_ids: dict[int, int]) -> None:
+def _shrink_in_place(config: Any, sizes: Sizes, left_out: list[str], token_ids: dict[int, int]) -> None:
     # Writing to `vars` passes by the validators of 5.4+, which would reject each half-changed state.
     values = vars(config)
     _simplify(values, left_out)
-    _cut_depth(values)
+    _cut_depth(values, sizes.layers)
     heads = next((values[name] for name in settings.HEADS if type(values.get(name)) is int), None)
     hidden = next((values[name] for name in settings.HIDDEN if type(values.get(name)) is int), 0)
-    factor = max(1.0, heads / 2 if heads else hidden / 64)
+    factor = max(1.0, (heads or hidden / 32) / sizes.heads)
 
     def small_id(token: Any) -> Any:
         if isinstance(token, list):
             return [small_id(item) for item in token]
-        if type(token) is int and token >= VOCABULARY:
-            return token_ids.setdefault(token, VOCABULARY - 1 - len(token_ids) % 32)
+        if type(token) is int and token >= sizes.vocabulary:
+            return token_ids.setdefault(token, sizes.vocabulary - 1 - len(token_ids) % 32)
         return token
 
     for name, value in values.items():
         if settings.is_config(value):
-            _shrink_in_place(value, left_out, token_ids)
+            _shrink_in_place(value, sizes, left_out, token_ids)
         elif _TOKEN.search(name):
             values[name] = small_id(value)
         elif type(value) is int and value > 0:
-            values[name] = _small_number(name, value, factor)
+            values[name] = _small_number(name, value, factor, sizes)
 
 
-def _small_number(name: str, value: int, factor: float) -> int:
+def _small_number(name: str, value: int, factor: float, sizes: Sizes) -> int:
     if name in _POSITIONS:
-        return POSITIONS
+        return sizes.positions
+    if name in settings.WINDOW:
+        return min(value, sizes.window)
+    if "vocab_size" in name:
+        return min(value, sizes.vocabulary)
     if _HEAD_COUNT.search(name):
         return max(1, round(value / factor))
     if _WIDTH.search(name):
@@ -111,7 +127,7 @@ def _simplify(values: dict[str, Any], left_out: list[str]) -> None:
         values["_experts_implementation_internal"] = "eager"
 
 
-def _cut_depth(values: dict[str, Any]) -> None:
+def _cut_depth(values: dict[str, Any], needed: int) -> None:
     """Keep the first layers, up to where every kind of layer has appeared."""
     depths = {name: value for name, value in values.items() if _DEPTH.search(name) and type(value) is int}
     if not depths or values.get("num_kv_shared_layers"):  # shared layers are counted from the end
@@ -122,7 +138,6 @@ def _cut_depth(values: dict[str, Any]) -> None:
         for name, value in values.items()
         if isinstance(value, (list, tuple, str)) and len(value) == full and re.search(r"layer|block|pattern", name)
     ]
-    needed = 2
     for name, value in values.items():
         if name in per_layer:
             needed = max(needed, 1 + max(value.index(kind) for kind in value))

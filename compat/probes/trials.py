@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from ..native import settings
 from ..native.calling import Job, call, prepared
 from ..native.feeding import Answer, Request, feed
 from ..native.outputs import Result
@@ -15,6 +16,8 @@ from ..native.route import Route
 from ..native.running import run
 from ..native.state import Attention, pick_rows
 from ..native.tokens import Padding, Tokens
+from ..native.wrappers import unwrap, weights_of
+from .sandbox import new_generator
 from .twin import ordinary_ids
 
 TOLERANCE = 5e-5  # half of what compat promises, as a share of the largest output
@@ -32,23 +35,44 @@ class Wrong(Exception):
     """A trial ran, but its outcome is not that of the uncached forward."""
 
 
+def describe_failure(error: Exception) -> str:
+    if isinstance(error, Wrong):
+        return str(error)
+    return f"raised {type(error).__name__}: {' '.join(str(error).split())[:100]}"
+
+
+def attempt(trial: Callable[..., float], *arguments: Any) -> tuple[bool, str]:
+    """Whether the trial passed, and its outcome in words."""
+    try:
+        return True, f"matched the uncached forward to {trial(*arguments):.0e}"
+    except Exception as error:  # noqa: BLE001 - whatever upstream raises, the route does not work
+        return False, describe_failure(error)
+
+
 class Bench:
     """A twin, some tokens, and what the twin's plain uncached forward gives for them."""
 
-    def __init__(self, twin: Any, route: Route) -> None:
-        self.twin = twin
-        ids = ordinary_ids(twin.config, 2 * ROWS, WIDTH)
+    def __init__(self, twin: Any, route: Route, tolerance: float = TOLERANCE) -> None:
+        self.twin, self.tolerance, inner = twin, tolerance, unwrap(twin)
+        weights = weights_of(inner)
+        ids = ordinary_ids(inner.config, 2 * ROWS, WIDTH).to(weights.device)
         self.ids, self.other_ids = ids[:ROWS], ids[ROWS:]
         self._end = getattr(twin.config, "eos_token_id", None)
         self._source = None
-        if route.signature.seq2seq:
+        if route.signature.seq2seq and getattr(inner, "main_input_name", "input_ids") != "input_ids":
+            # Speech and images have no one shape, so the decoder is tried on what an encoder might have given.
+            encoder = getattr(inner.config, "encoder", None) or inner.config
+            size = next(vars(encoder)[name] for name in settings.HIDDEN if name in vars(encoder))
+            states = torch.randn(ROWS, 7, size, generator=new_generator()).to(weights.device, weights.dtype)
+            self._source = Source(Tokens.empty(ROWS), states)
+        elif route.signature.seq2seq:
             self._source = Source(Tokens.of({"input_ids": self._ended(self.other_ids[:, :7])}))
         elif route.per_token is False:
             self.ids = self._ended(self.ids)
         self._plain = prepared(Job(twin, twin.config, route, use_cache=False))
         self.result = self.uncached(self.ids)
         self.expected = self.result.main
-        if not torch.isfinite(self.expected).all():
+        if not torch.isfinite(self.expected.float()).all():
             raise Wrong("its uncached forward is not finite")
 
     def uncached(self, ids: Tensor, source: Source | None = None, **inputs: Tensor) -> Result:
@@ -69,19 +93,21 @@ class Bench:
     def error(self, actual: Tensor, expected: Tensor) -> float:
         if actual.shape != expected.shape:
             raise Wrong(f"gave the shape {list(actual.shape)} for {list(expected.shape)}")
-        return float((actual - expected).abs().max() / self.expected.abs().max())
+        return float((actual.float() - expected.float()).abs().max() / self.expected.float().abs().max())
 
     def check(self, actual: Tensor, expected: Tensor) -> float:
         error = self.error(actual, expected)
-        if not error <= TOLERANCE:  # NaN fails too
+        if not error <= self.tolerance:  # NaN fails too
             raise Wrong(f"was off by {error:.2g} of the largest output")
         return error
 
-    def continues(self, route: Route, sizes: Sequence[int], past: Past | None = None) -> float:
-        """Feed the tokens in pieces of these sizes."""
-        past, worst = past or self.start(), 0.0
+    def continues(self, route: Route, sizes: Sequence[int], interrupted: bool = False) -> float:
+        """Feed the tokens in pieces of these sizes. An interruption shows state that is kept on the model."""
+        past, worst = self.start(), 0.0
         for size in sizes:
             start = past.tokens.width
+            if interrupted and start == sizes[0]:
+                self.feed(route, self.start(), self.other_ids[:, :PREFIX])
             answer = self.feed(route, past, self.ids[:, start : start + size])
             if answer.past.state is None:
                 raise Wrong("returned no cache")
@@ -91,17 +117,40 @@ class Bench:
 
     def continues_after_pad_id(self, route: Route) -> float:
         """RoBERTa, and BART to 2.11, give the pad id no position of its own, except when it is in the cache."""
-        ids = self.ids.index_fill(1, torch.tensor([1]), route.signature.pad_id)
+        ids = self.ids.index_fill(1, self.ids.new_tensor([1]), route.signature.pad_id)
         past = self.feed(route, self.start(), ids[:, :PREFIX]).past
         return self.check(self.feed(route, past, ids[:, PREFIX:]).result.main, self.uncached(ids).main[:, PREFIX:])
 
     def continues_from_views(self, route: Route) -> float:
-        """Continue from a cache that was cut and repeated, so that none of its tensors is contiguous."""
-        past = self.feed(route, self.start(1), self.ids[:1, :PREFIX]).past
+        """Continue from caches that were cut, selected and repeated, as far as they keep their state through that."""
+        errors = [0.0]
+        for length, cut in ((PREFIX, 0), (PREFIX, 2), (3, 1)) if route.layout is None else ((PREFIX, 2),):
+            kept = length - cut
+            past = self.feed(route, self.start(), self.ids[:, :length]).past.keep(kept)
+            past = past.rows(pick_rows(torch.tensor([1])), 1).rows(lambda row: row.expand(2, *row.shape[1:]), 2)
+            if past.state is not None:
+                answer = self.feed(route, past, self.ids[[1, 1], kept : kept + 2])
+                errors.append(self.check(answer.result.main[1], self.expected[1, kept : kept + 2]))
+        return max(errors)
+
+    def continues_pruned(self, route: Route) -> float:
+        """Columns that were removed must act as columns that are masked, with the later positions unmoved."""
+        past = self.feed(route, self.start(), self.ids[:, :PREFIX]).past
         assert isinstance(past.state, Attention)
-        forks = past.keep(PREFIX - 2).rows(lambda tensor: tensor.expand(2, *tensor.shape[1:]), 2)
-        answer = self.feed(route, forks, self.ids[:1, PREFIX - 2 : PREFIX].repeat(2, 1))
-        return self.check(answer.result.main[1], self.expected[0, PREFIX - 2 : PREFIX])
+        columns = self.ids.new_tensor([0, 3, 5])
+        layers = past.state.take(torch.arange(ROWS), columns.expand(ROWS, -1)).layers
+        actual = self.feed(route, past._replace(state=Attention(layers, PREFIX - 3, PREFIX)), self.ids[:, PREFIX:])
+        mask = torch.zeros_like(self.ids[:, :PREFIX]).index_fill(1, columns, 1)
+        positions = torch.arange(PREFIX, WIDTH, device=mask.device).repeat(ROWS, 1)
+        new = Tokens.of({"input_ids": self.ids[:, PREFIX:], "position_ids": positions})
+        masked = past._replace(tokens=Tokens({}, mask, ROWS, PREFIX))
+        error = self.check(actual.result.main, feed(prepared(self.job(route)), masked, Request(new)).result.main)
+        # A model that ignores the positions and counts the mask would pass so far, with the wrong ones.
+        shifted = new._replace(fields={**new.fields, "position_ids": positions + 2})
+        moved = feed(prepared(self.job(route)), masked, Request(shifted)).result.main
+        if self.error(moved, actual.result.main) <= self.tolerance:
+            raise Wrong("ignored the positions")
+        return error
 
     def is_unmoved_by_attentions(self, route: Route) -> float:
         job, past, errors = self.job(route)._replace(attentions=True), self.start(), []
@@ -116,7 +165,7 @@ class Bench:
         return max(self._honours(route, patterns) for padding, patterns in _MASKS.items() if padding <= hardest)
 
     def _honours(self, route: Route, patterns: Sequence[str]) -> float:
-        mask = torch.tensor([[int(flag) for flag in row if flag != "|"] for row in patterns])
+        mask = torch.tensor([[int(flag) for flag in row if flag != "|"] for row in patterns]).to(self.ids.device)
         rows = [self.ids[row : row + 1, :count] for row, count in enumerate(mask.sum(1).tolist())]
         rows = rows if route.per_token else [self._ended(row) for row in rows]
         ids = self.other_ids.masked_scatter(mask == 1, torch.cat(rows, 1))

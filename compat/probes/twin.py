@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import zlib
 from contextlib import contextmanager
 from typing import Any, Iterator
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..native import settings
+from ..native.wrappers import token_table
 from .sandbox import new_generator, sandbox
 
 
@@ -19,7 +21,7 @@ def twin_of(model_class: type, config: Any) -> Iterator[Any]:
     with sandbox(model_class) as budget:
         twin = model_class(copy.deepcopy(config)).cpu().float().eval()
         budget.left = None
-        generator = new_generator()
+        table = token_table(twin)  # tied under names that vary by release
         for name, weight in twin.named_parameters():
             if name.endswith("A_log"):
                 weight.fill_(-2.0)  # a slow decay, so that recurrent state remembers the whole prefix
@@ -27,6 +29,8 @@ def twin_of(model_class: type, config: Any) -> Iterator[Any]:
                 weight.zero_()
             elif weight.dim() > 1 and weight.requires_grad:
                 # Under upstream's small initial weights, a lost prefix or a wrong position hardly moves the logits.
+                # Each weight follows from its name, so that a twin is the same on every release.
+                generator = new_generator(zlib.crc32(b"tokens" if weight is table else name.encode()))
                 weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
         yield twin
 

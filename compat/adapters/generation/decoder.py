@@ -19,9 +19,11 @@ class Decoder:
     def __init__(self, model: Any, prompt: Prompt, seq2seq: bool, honours: Padding, options: dict[str, Any]) -> None:
         self._model, self._prompt, self._prefix = model, prompt, "decoder_" if seq2seq else ""
         self._use_cache, self._chunk = options.get("use_cache", True), options.get("prefill_chunk_size")
+        self._rollback = bool(options.get("rollback"))
         self._tail, self._order = prompt.tail, None
         # After right padding, new tokens leave a hole in every step. Moving the padding once is faster.
-        if honours is Padding.LEFT and prompt.tail.mask is not None and prompt.tail.width == prompt.tokens.width:
+        is_whole = prompt.tail.width == prompt.tokens.width and not prompt.media
+        if honours is Padding.LEFT and prompt.tail.mask is not None and is_whole:
             self._tail, self._order = left_aligned(prompt.tail)
         self._cache: KVCache | None = None
         self._fed = torch.zeros(0, 0)  # the generated tokens in the cache
@@ -71,9 +73,9 @@ class Decoder:
         positions = torch.arange(tail.width, device=tail.device)
         first_end = int((tail.full_mask(tail.device) * positions).max(1)[0].min())
         # All but the last call only fill the cache; the last holds every row's last real token.
-        starts = [*range(0, first_end + 1, self._chunk or tail.width), tail.width]
+        starts = [*range(0, first_end + 1, tail.width if self._prompt.media else self._chunk or tail.width), tail.width]
         for start, stop in zip(starts, starts[1:]):
-            keywords = {**source, **self._prompt.others} if not start else {}
+            keywords = {**source, **self._prompt.media} if not start else {}
             output = self._forward(tail.columns(start, stop), cache, max(1, stop - first_end), keywords)
             cache = self._cache = output.cache
         if output.logits is None:
@@ -88,7 +90,7 @@ class Decoder:
         if self._prompt.others:
             inputs.update(self._prompt.others)
         inputs.update(keywords, logits_to_keep=rows, use_cache=self._use_cache)
-        return forward(self._model, inputs, cache=cache, donate=cache is self._cache)
+        return forward(self._model, inputs, cache=cache, donate=cache is self._cache, rollback=self._rollback)
 
     def _continued(self, generated: Tensor, start: int, mask: Tensor | None = None) -> Tokens:
         """The generated tokens from `start` on. As upstream has it, token types stay and positions count on."""

@@ -12,6 +12,7 @@ from ...cache.kvcache import KVCache
 from ...cache.origin import Origin
 from ...errors import UnsupportedError
 from ...inputs import InputsLike
+from ...native.media import Media
 from ...native.past import Past
 from ...native.tokens import Tokens
 from ...probes import decoding
@@ -124,6 +125,11 @@ def _output(plan: Plan, found: Found) -> GenerateOutput:
         output.cache = found.cache
     else:
         tokens = before.join(Tokens.of({"input_ids": found.new_tokens}, found.mask))
-        known = tokens._replace(fields={}) if prompt.others else tokens
-        output.cache = KVCache(Past(known), Origin(plan.profile.architecture))
+        past, ids = Past(tokens), tokens.fields.get("input_ids")
+        if prompt.all_media:
+            past = past._replace(
+                media=Media.of(prompt.all_media, ids, plan.profile.placeholders, 0, prompt.tokens.width)
+            )
+        is_unknown = prompt.others or (prompt.all_media and copies > 1)
+        output.cache = KVCache(past.without_tokens() if is_unknown else past, Origin.of(plan.profile, None))
     return output

@@ -14,7 +14,7 @@ from ...probes.versions import versions
 # compat honours these itself where a release cannot.
 ON_EVERY_RELEASE = frozenset(
     {"max_new_tokens", "min_new_tokens", "forced_bos_token_id", "forced_eos_token_id", "use_cache"}
-    | {"streamer", "tokenizer", "assistant_tokenizer", "prefill_chunk_size", "generation_config"}
+    | {"streamer", "tokenizer", "assistant_tokenizer", "prefill_chunk_size", "generation_config", "rollback"}
 )
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
@@ -37,7 +37,9 @@ _FILLED_IN: dict[str, tuple[Any, ...]] = {
     "assistant_lookbehind": (10,),
     "target_lookbehind": (10,),
 }
-_NOT_OPTIONS = frozenset({"attention_mask", "decoder_input_ids", "transformers_version", "generation_kwargs"})
+_NOT_OPTIONS = frozenset(
+    {"attention_mask", "decoder_input_ids", "transformers_version", "generation_kwargs", "forced_decoder_ids"}
+)
 
 
 def is_option(name: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import UnsupportedError
 from ...native.past import packed
+from ...native.settings import keeps_position_offset
 from ...native.shadow import shadow
 from ...native.tokens import Tokens
 from ...native.wrappers import unwrap
@@ -26,6 +27,11 @@ _SEE_PADDING = ("repetition_penalty", "no_repeat_ngram_size")
 
 
 def needs_own_generate(plan: Plan) -> str | None:
+    prompt = plan.prompt
+    # Such models extend their inputs for each new token in a way of their own.
+    has_token_rows = any(getattr(item, "shape", ())[:2] == prompt.tokens[2:] for item in prompt.others.values())
+    if prompt.all_media and (has_token_rows or keeps_position_offset(unwrap(plan.model))):
+        return next(iter(prompt.all_media))
     return next((name for name in _REACH_INTO_THE_MODEL if name in plan.options), None)
 
 
@@ -33,7 +39,8 @@ def own_generate(plan: Plan, endings: Endings, is_watched: bool) -> Found:
     """The whole prompt is computed again, and the returned cache holds the tokens alone."""
     prompt, reason, profile = plan.prompt, needs_own_generate(plan), plan.profile
     tokens, seq2seq = prompt.tokens, profile.route.signature.seq2seq
-    if not tokens.fields or (prompt.cache is not None and prompt.cache.length and not prompt.cache._past.tokens.fields):
+    held = None if prompt.cache is None or not prompt.cache.length else prompt.cache._past
+    if not tokens.fields or (held and (not held.tokens.fields or (held.media and not prompt.all_media))):
         raise UnsupportedError(f"{reason} must compute the cached tokens again, but the cache does not know them.")
     if tokens.mask is not None and (plan.min_length or plan.options.keys() & _SEE_PADDING):
         raise UnsupportedError(f"With {reason}, upstream counts padding towards penalties and min_length. Do not pad.")
@@ -52,7 +59,7 @@ def own_generate(plan: Plan, endings: Endings, is_watched: bool) -> Found:
     source = dict(prompt.source)
     if seq2seq:
         inputs["decoder_start_token_id"] = int(aligned.fields["input_ids"][0, 0])
-        if "attention_mask" in source:
+        if "attention_mask" in source and source.keys() & {"input_ids", "inputs_embeds"}:
             name = "input_ids" if "input_ids" in source else "inputs_embeds"
             in_order = packed(Tokens.of({name: source[name]}, source["attention_mask"]), plan.pad)
             source.update(in_order.fields, attention_mask=in_order.full_mask(plan.device))
@@ -66,7 +73,7 @@ def own_generate(plan: Plan, endings: Endings, is_watched: bool) -> Found:
     # Upstream keeps a static cache on the model, and reads defaults from it that the plan has already applied.
     model = shadow(plan.model, eager="output_attentions" in options)
     _forget_generation_settings(unwrap(model))
-    native = model.generate(**inputs, **source, **prompt.others, **options)
+    native = model.generate(**inputs, **source, **prompt.others, **prompt.all_media, **options)
     return Found(*read_native(plan, native, width, endings), None, native)
 
 

@@ -15,6 +15,7 @@ from .. import arguments
 from ..forward import as_kvcache
 from .options import end_tokens, is_option, option_names, resolve
 from .prompt import Prompt, take_prompt
+from .speech import OPTIONS as SPEECH_OPTIONS
 
 DEFAULT_NEW_TOKENS = 20
 _NEED_THE_WHOLE_SEQUENCE = (
@@ -64,10 +65,12 @@ def make_plan(model: Any, inputs: InputsLike | None, cache: Any, keywords: Mappi
     for name in _NOT_FOR_GENERATE:
         if name in named:
             raise InputError(f"generate takes no keyword {name!r}. {suggestion(name, option_names())}")
+    speech = {name: named.pop(name) for name in SPEECH_OPTIONS if name in named and profile.route.signature.seq2seq}
     arguments.check_keywords(named, model, profile, also=option_names)
+    named.update(speech)
     named = named if weights.device is None else named.to(weights.device)
     has_tail = "cache_position" in named
-    prompt = take_prompt(named, as_kvcache(cache, inner), options, profile.route.signature.seq2seq, inner)
+    prompt = take_prompt(named, as_kvcache(cache, inner), options, profile, model)
 
     has_hidden_prefix = has_tail and not prompt.tokens.fields
     for name in _NEED_THE_WHOLE_SEQUENCE if has_hidden_prefix else ():

@@ -10,11 +10,16 @@ from torch import Tensor
 from ...cache.kvcache import KVCache
 from ...errors import InputError, UnsupportedError
 from ...inputs import Inputs, as_tensor
+from ...native.media import Media, is_media
 from ...native.past import Past, packed
 from ...native.state import pick_rows
 from ...native.tokens import Tokens, if_padded
+from ...native.wrappers import unwrap
+from ...probes.profile import Profile
 from ..arguments import split_mask, take_fields
 from .options import start_token
+from .speech import OPTIONS as SPEECH_OPTIONS
+from .speech import speech_prompt
 
 
 class Prompt(NamedTuple):
@@ -24,12 +29,14 @@ class Prompt(NamedTuple):
     cache: KVCache | None  # the part before that
     source: dict[str, Any]  # an encoder-decoder's source, as keywords of `forward`
     others: dict[str, Any]  # the model's own keywords
+    media: Mapping[str, Tensor] = {}  # those that stand in the tail
+    all_media: Mapping[str, Tensor] = {}
 
     def rows(self, rows: Tensor) -> Prompt:
         """These rows, which must be equally long, without their padding."""
-        if self.others:
+        if self.others or self.all_media:
             raise UnsupportedError(
-                f"This release searches these rows apart, and compat cannot split {sorted(self.others)}."
+                f"Rows are searched apart here, and compat cannot split {sorted({*self.others, *self.all_media})}."
             )
         pick = pick_rows(rows)
         tokens, source = (
@@ -49,19 +56,22 @@ class Prompt(NamedTuple):
         return Prompt(tokens, None if ids is None else ids[real].view(len(rows), -1), tokens, None, source, {})
 
 
-def take_prompt(named: Inputs, cache: KVCache | None, options: Mapping[str, Any], seq2seq: bool, model: Any) -> Prompt:
-    prefix, source = "", {}
+def take_prompt(
+    named: Inputs, cache: KVCache | None, options: Mapping[str, Any], profile: Profile, model: Any
+) -> Prompt:
+    prefix, source, seq2seq = "", {}, profile.route.signature.seq2seq
+    speech = {name: named.pop(name) for name in SPEECH_OPTIONS if name in named}
     if seq2seq:
         # The encoder's mask goes with the source: without it, padded rows would attend to their padding.
         names = [name for name in named if not name.startswith("decoder_") and name != "cache_position"]
         prefix, source = "decoder_", {name: named.pop(name) for name in names}
         if "cache_position" not in named:
-            _start_decoder(named, source, cache, options, model)
+            cache = _start_decoder(named, source, cache, options, model, speech)
     beside_embeds = named.pop(prefix + "input_ids", None) if prefix + "inputs_embeds" in named else None
     given = Tokens.of(take_fields(named, prefix, None))
-    if cache is not None and not cache.length and not seq2seq:
+    if cache is not None and not cache.length and cache._past.state is None and cache._past.source is None:
         cache = None
-    if cache is not None and cache.batch_size == 1:
+    if cache is not None and cache.batch_size == 1 and cache.length:
         cache = cache.repeat(given.batch)
     mask_name, positions = prefix + "attention_mask", named.pop("cache_position", None)
     mask = named.pop(mask_name, None)
@@ -70,8 +80,8 @@ def take_prompt(named: Inputs, cache: KVCache | None, options: Mapping[str, Any]
     if positions is not None:
         start = _start_of(positions, given, cache)
         cache = cache and cache.keep(start)
-        before = before if cache is None else cache._past
-    elif cache is not None and cache.batch_size != given.batch:
+        before = before if cache is None or not cache.length else cache._past
+    elif cache is not None and cache.length and cache.batch_size != given.batch:
         raise InputError(f"The cache's batch size is {cache.batch_size}, but inputs has {given.batch} rows.")
     before, given = split_mask(mask, mask_name, given, before, cache is not None and cache._origin.mask_assumed)
     whole = before.tokens.join(given)
@@ -79,6 +89,9 @@ def take_prompt(named: Inputs, cache: KVCache | None, options: Mapping[str, Any]
         raise InputError("A row of the prompt has no real token.")
 
     reused = 0 if cache is None else _reusable(cache, whole, before.tokens.width)
+    all_media = media = {name: named.pop(name) for name in list(named) if is_media(name, named[name])}
+    if cache is not None and positions is None:
+        reused, media = _with_same_media(cache, reused, whole, media, profile.placeholders)
     tail = (
         whole.columns(reused, whole.width) if whole.fields else given.columns(reused - before.tokens.width, given.width)
     )
@@ -86,32 +99,41 @@ def take_prompt(named: Inputs, cache: KVCache | None, options: Mapping[str, Any]
     ids = whole.fields.get("input_ids", beside_embeds)
     if ids is not None and ids.shape != (whole.batch, whole.width):
         raise InputError(f"input_ids and inputs_embeds must stand for the same [{whole.batch}, {whole.width}] tokens.")
-    return Prompt(whole, ids, tail, cache, source, dict(named))
+    return Prompt(whole, ids, tail, cache, source, dict(named), media, all_media)
 
 
-def _start_decoder(named: Inputs, source: Mapping[str, Any], cache: KVCache | None, options: Any, model: Any) -> None:
+def _start_decoder(
+    named: Inputs, source: Mapping[str, Any], cache: KVCache | None, options: Any, model: Any, speech: Mapping[str, Any]
+) -> KVCache | None:
     """As upstream does, put the start token before a decoder prompt that lacks it."""
     if "decoder_inputs_embeds" in named:
-        return
+        return cache
+    inner = unwrap(model)
     main = next((item for item in source.values() if isinstance(item, Tensor)), None)
     if main is None and cache is None:
         raise InputError("An encoder-decoder needs a source as inputs.")
     batch = len(main) if main is not None else cache.batch_size if cache is not None else 0
-    start = torch.tensor(start_token(options), device=model.device if main is None else main.device)
+    start = torch.tensor(start_token(options), device=inner.device if main is None else main.device)
     start = start.view(-1, 1).expand(batch, 1)
     ids, mask = named.get("decoder_input_ids"), named.get("decoder_attention_mask")
     if ids is None:
-        named["decoder_input_ids"] = start
-        return
+        settings = getattr(inner, "generation_config", None) or inner.config
+        with torch.no_grad():
+            named["decoder_input_ids"], heard = speech_prompt(model, settings, start, source, speech)
+        return cache or heard
+    if speech:
+        raise InputError(f"decoder_input_ids already say what {' and '.join(speech)} would.")
     first = (
         ids[:, :1]
         if mask is None or mask.shape != ids.shape
         else ids.gather(1, (mask.cumsum(1) == 0).sum(1, True).clamp(max=ids.shape[1] - 1))
     )
-    if len(ids) == batch and bool((first != start).all()):
+    # Whisper's prompts may begin with earlier text, and have the start token after that.
+    if len(ids) == batch and bool((first != start).all()) and not ("input_features" in source and (ids == start).any()):
         named["decoder_input_ids"] = torch.cat([start, ids], 1)
         if mask is not None:
             named["decoder_attention_mask"] = torch.cat([torch.ones_like(mask[:, :1]), mask], 1)
+    return cache
 
 
 def _start_of(cache_position: Any, tail: Tokens, cache: KVCache | None) -> int:
@@ -148,6 +170,23 @@ def _reusable(cache: KVCache, whole: Tokens, vouched_for: int) -> int:
         equal = field[:, :width] == whole.fields[name][:, :width].to(device)
         same &= (equal.all(2) if equal.dim() == 3 else equal) | (mask[:, :width] == 0)
     return common_length(same.all(0)) if width else 0
+
+
+def _with_same_media(
+    cache: KVCache, reused: int, whole: Tokens, media: dict[str, Tensor], marks: list[int]
+) -> tuple[int, dict[str, Tensor]]:
+    """Equal ids are not enough where they mark an image or audio. Gives what is reusable, and the media after it."""
+    held = cache._past.media
+    if held is not None and reused >= held.stop:
+        rest = held.rest_of(media)
+        if rest is not None and (not rest or whole.batch == 1):
+            return reused, rest
+    if media and not cache._past.tokens.fields and cache.length:
+        raise UnsupportedError("The cache does not know which images or audio it holds. Use cache_position and a tail.")
+    starts = [held.start] if held else []
+    if media:
+        starts.append(Media.of(media, whole.fields.get("input_ids"), marks, 0, whole.width).start)
+    return min(reused, *starts, whole.width), media
 
 
 def common_length(same: Tensor) -> int:

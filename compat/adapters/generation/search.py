@@ -23,7 +23,7 @@ from .prompt import left_aligned
 from .rules import Rules, forcing
 
 _PROCESSED = ("logits_processor", "bad_words_ids", "repetition_penalty", "no_repeat_ngram_size", "suppress_tokens")
-_OURS = ("use_cache", "prefill_chunk_size", "streamer", "tokenizer", "stop_strings", "stopping_criteria")
+_OURS = ("use_cache", "rollback", "prefill_chunk_size", "streamer", "tokenizer", "stop_strings", "stopping_criteria")
 
 
 class Found(NamedTuple):
@@ -56,7 +56,9 @@ def search(plan: Plan, endings: Endings, is_watched: bool) -> Found:
     if watches and has_streamer:
         options["streamer"] = endings
     route = plan.profile.route
-    decoder = Decoder(plan.model, plan.prompt, route.signature.seq2seq, route.padding, plan.options)
+    decoder = Decoder(
+        plan.model, plan.prompt, route.signature.seq2seq, route.padding, {"rollback": drafts, **plan.options}
+    )
 
     def logits(ids: Tensor, count: int) -> Tensor:
         generated = ids[:, width:]
@@ -177,8 +179,8 @@ def _set_up_drafts(plan: Plan, options: dict[str, Any], width: int) -> None:
     asks_for_processing = options.keys() & {*_PROCESSED, "min_length", "forced_eos_token_id", "do_sample"}
     if asks_for_processing and not decoding.assisted_decoding_applies_processors():
         raise unsupported(f"Assisted decoding with {min(asks_for_processing)}", "4.35")
+    options.setdefault("eos_token_id", plan.vocabulary)  # from 4.37, drafting fails without one on most releases
     if "assistant_model" not in options:
-        options.setdefault("eos_token_id", plan.vocabulary)  # prompt lookup fails without one from 4.44 to 5.x
         return
     assistant, inner = options["assistant_model"], unwrap(options["assistant_model"])
     route, device = profile_of(inner).route, weights_of(inner).device or plan.device
@@ -186,8 +188,8 @@ def _set_up_drafts(plan: Plan, options: dict[str, Any], width: int) -> None:
     if prompt.ids is None or route.signature.seq2seq != plan.profile.route.signature.seq2seq:
         raise InputError("assistant_model must be of the same kind as the model, and needs the whole prompt as ids.")
     tokens = Tokens({"input_ids": prompt.ids}, prompt.tokens.mask, *prompt.ids.shape)
-    own_prompt = prompt._replace(tokens=tokens, tail=tokens, cache=None, others={})
-    decoder = Decoder(assistant, own_prompt, route.signature.seq2seq, route.padding, {})
+    own_prompt = prompt._replace(tokens=tokens, tail=tokens, cache=None, others={}, media=prompt.all_media)
+    decoder = Decoder(assistant, own_prompt, route.signature.seq2seq, route.padding, {"rollback": True})
 
     def logits(ids: Tensor, count: int) -> Tensor:
         scores = decoder.logits(ids[:, width:].to(device), 1).to(ids.device)

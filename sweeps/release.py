@@ -1,0 +1,55 @@
+"""Runs the core tests on the installed release, and records the outcome in sweeps/results/."""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import compat
+
+RESULTS = Path(__file__).with_name("results")
+CORE = (
+    "forward",
+    "padding",
+    "kvcache",
+    "outputs",
+    "training",
+    "wrong_input",
+    "probes",
+    "loading",
+    "generate",
+    "resuming",
+)
+# These start another interpreter or compile a model, which is slow and adds nothing about the release.
+LEFT_OUT = "not side_effects and not compiled"
+
+
+class Tally:
+    def __init__(self):
+        self.outcomes = Counter()
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "call" or not report.passed:
+            self.outcomes[report.outcome] += 1
+
+
+def main():
+    tally = Tally()
+    files = [f"tests/test_{name}.py" for name in CORE]
+    status = pytest.main([*files, "-k", LEFT_OUT, "--tb=no", "-Wignore", *sys.argv[1:]], plugins=[tally])
+    result = {
+        "transformers": str(compat.versions.transformers),
+        "torch": compat.versions.torch.base_version,
+        "ok": status == 0,
+        "tests": dict(tally.outcomes),
+        "features": {name: getattr(compat.features, name) for name in compat.features},
+    }
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"release-{result['transformers']}.json").write_text(json.dumps(result))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""verify and `compat doctor MODEL`."""
+
+import json
+
+import oracle
+import pytest
+import tiny
+import torch
+from driving import needs_hub, step
+from test_conditions import NeedsMoreAndScales, subclassed
+
+import compat
+from compat.cli import main
+
+IDS = tiny.ids(2, 9)
+
+
+@pytest.mark.parametrize("family", [*tiny.CAUSAL, "bert", *tiny.present("gemma2", "jamba", "whisper")])
+def test_a_sound_model_passes_and_is_left_as_it_was(family):
+    model = tiny.build(family).train()
+    verification = compat.verify(model)
+    assert verification.ok, str(verification)
+    assert all(f"ok: {check.name}" in str(verification) for check in verification.checks)
+    assert all(module.training for module in model.modules())
+
+
+def test_a_hook_that_breaks_the_cache_is_found():
+    model = tiny.build("gpt2")
+    model.lm_head.register_forward_hook(lambda _, args, logits: logits + torch.arange(logits.shape[1]).float()[:, None])
+    verification = compat.verify(model)
+    assert not verification.ok
+    assert "FAILED: several tokens, then one, after a cache was off by" in str(verification)
+
+
+def test_verify_finds_the_route_of_a_model_with_no_twin():
+    model, plain = subclassed(type("Own", (NeedsMoreAndScales,), {}))
+    assert compat.probe(model).route == "recompute"
+    assert compat.verify(model).ok
+    counter = oracle.TokenCounter(model)
+    logits = step(model, IDS[:, 6:], step(model, IDS[:, :6]).cache).logits
+    assert counter.columns == 9
+    oracle.assert_close(logits, 2 * oracle.logits(plain, IDS)[:, 6:])
+
+
+@pytest.mark.skipif(not tiny.present("mistral"), reason="this release has no Mistral")
+def test_a_release_whose_own_forward_ignores_the_window_is_reported():
+    model, ids = tiny.build("mistral", num_hidden_layers=1), tiny.ids(1, 9)
+    other = torch.cat([tiny.ids(1, 2, seed=1), ids[:, 2:]], 1)
+    keeps_window = torch.allclose(oracle.logits(model, ids)[0, -1], oracle.logits(model, other)[0, -1], atol=1e-5)
+    assert compat.verify(model).checks[-1].ok == keeps_window
+
+
+@needs_hub
+def test_the_doctor_on_a_model(capsys, tmp_path):
+    assert main(["doctor", "distilbert/distilgpt2", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["model"]["ok"]
+    assert len(report["model"]["checks"]) == 5
+    assert main(["doctor", str(tmp_path)]) == 1
+    assert "has no config.json" in capsys.readouterr().out
