@@ -20,6 +20,7 @@ from transformers.models.auto import modeling_auto
 
 import compat
 from compat.probes import shrink
+from compat.probes.sandbox import sandbox
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import tiny
@@ -40,11 +41,13 @@ def build(name):
     config = model_class.config_class(**SETTINGS.get(name, {}))
     if name not in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
         config.is_decoder = True
-    small, _ = shrink.shrink(config, shrink.Sizes(layers=3, heads=4, window=6, positions=64, vocabulary=160))
-    with torch.device("meta"):
-        if sum(weight.numel() for weight in model_class(small).parameters()) > 3e8:
-            raise MemoryError("it cannot be cut to size")
-    model = model_class._from_config(small).float().eval()
+    small, _ = shrink.shrink(
+        config, shrink.Sizes(layers=16 if name == "zamba" else 3, heads=4, window=6, positions=64, vocabulary=160)
+    )
+    vars(shrink.settings.text_config(small))["_experts_implementation_internal"] = "eager"
+    with sandbox(model_class) as budget:
+        budget.left = 300_000_000
+        model = model_class._from_config(small).float().eval()
     for label, weight in model.named_parameters():
         if label.endswith("A_log"):
             weight.fill_(-2.0)
@@ -68,8 +71,8 @@ class Subject:
         inputs = {"input_ids": SOURCE[rows], self.name: ids}
         return {**inputs, self.name.replace("input_ids", "attention_mask"): mask}
 
-    def plain(self, ids, rows):
-        inputs = {name: item for name, item in self.inputs(ids, rows).items() if item is not None}
+    def plain(self, ids, rows, mask=None):
+        inputs = {name: item for name, item in self.inputs(ids, rows, mask).items() if item is not None}
         return self.model(**inputs, use_cache=False).logits
 
     def step(self, ids, rows, cache=None, mask=None):
@@ -90,7 +93,7 @@ def check(subject):
     before = subject.columns
     several = subject.step(IDS[:, 8:14], both, first.cache)
     one = subject.step(IDS[:, 14:], both, several.cache)
-    is_reused = subject.columns - before == 7
+    is_reused = subject.columns - before == 7 or "from the first" in compat.probe(subject.model).route
     compare("several tokens", several.logits, subject.plain(IDS[:, :14], both)[:, 8:])
     whole = subject.plain(IDS, both)
     compare("one token", one.logits, whole[:, 14:])
@@ -103,22 +106,25 @@ def check(subject):
     return is_reused
 
 
-def try_type(name):
+def try_type(name, dtype=torch.float32):
     resource.setrlimit(resource.RLIMIT_DATA, (10 * 2**30,) * 2)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     outcome = "not built"
     try:
-        subject = Subject(build(name))
+        subject = Subject(build(name).to(dtype))
         outcome = "uncached forward fails"
-        if not torch.isfinite(subject.plain(IDS, [0, 1])).all():
-            raise ArithmeticError("it is not finite")
+        expected = subject.plain(IDS, [0, 1])
+        compare("one row alone is", subject.plain(IDS[1:], [1]), expected[1:])
+        compare("with a mask of ones it is", subject.plain(IDS, [0, 1], torch.ones_like(IDS)), expected)
         outcome = "crashed"
         is_reused, found = check(subject), compat.probe(subject.model)
         return ("cache", found.route) if is_reused else ("recompute", found.evidence["route"])
     except Exception as error:  # noqa: BLE001 - the stage that it reached says whose fault it is
         if outcome == "crashed" and isinstance(error, (compat.CompatError, AssertionError)):
             outcome = "refused" if isinstance(error, compat.CompatError) else "wrong"
+        if outcome == "wrong" and dtype == torch.float32:  # random weights can amplify rounding; a fault would stay
+            return try_type(name, torch.float64)
         return outcome, f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
 
 
@@ -130,9 +136,9 @@ def main():
     for number, name in enumerate(names, 1):
         with multiprocessing.get_context("fork").Pool(1) as pool:  # a model may exhaust its process
             try:
-                results[name] = pool.apply_async(try_type, [name]).get(timeout=120)
+                results[name] = pool.apply_async(try_type, [name]).get(timeout=60)
             except multiprocessing.TimeoutError:
-                results[name] = ("crashed", "no result in two minutes")
+                results[name] = ("crashed", "no result in a minute")
         print(f"[{number}/{len(names)}] {name}: {': '.join(results[name])}", flush=True)
     counts = Counter(outcome for outcome, _ in results.values())
     print(dict(counts))

@@ -21,9 +21,11 @@ CORE = (
     "loading",
     "generate",
     "resuming",
+    "files",
+    "editing",
 )
-# These start another interpreter or compile a model, which is slow and adds nothing about the release.
-LEFT_OUT = "not side_effects and not compiled"
+# These start another interpreter or take a real model, which is slow and adds nothing about the release.
+LEFT_OUT = "not side_effects and not compiled and not a_file_resumes and not stop_strings"
 
 
 class Tally:

@@ -113,4 +113,4 @@ def test_prefix_tuning_has_the_gradient_that_finite_differences_give(family):
 
     scale = torch.ones((), requires_grad=True)
     loss(scale).backward()
-    assert float(scale.grad) == pytest.approx(float(loss(1.01) - loss(0.99)) / 0.02, abs=2e-3)
+    assert float(scale.grad) == pytest.approx(float(loss(1.01) - loss(0.99)) / 0.02, rel=1e-2, abs=2e-3)

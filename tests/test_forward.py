@@ -161,6 +161,10 @@ def test_a_model_without_a_head(family):
     model = tiny.build(family).base_model
     output = compat.forward(model, IDS[:, 6:], cache=compat.forward(model, IDS[:, :6]).cache)
     assert output.logits is None
+    with_head = tiny.build(family)
+    counter = oracle.TokenCounter(with_head)
+    compat.forward(with_head, IDS[:, :1], cache=output.cache)
+    assert counter.columns == 1
     assert_close(output.last_hidden_state, oracle.logits(model, IDS)[:, 6:])
 
 

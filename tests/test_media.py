@@ -1,5 +1,7 @@
 """Speech and vision: a cached prefix is reused only if its audio or image is the same too."""
 
+import inspect
+
 import oracle
 import pytest
 import tiny
@@ -122,3 +124,30 @@ def test_a_padded_batch_with_images_and_beams():
     beams = described(model, IDS, pixels, num_beams=2) if tiny.released("4.54") else output
     more = compat.forward(model, TEXT[:, :1], cache=beams.cache).last_logits
     assert_close(more[:1], seen(model, torch.cat([beams.sequences, TEXT[:, :1]], 1)[:1], pixels[:1])[:, -1])
+
+
+@pytest.mark.skipif(tiny.released(before="4.57"), reason="Qwen2-VL's config is laid out differently")
+@torch.no_grad()
+def test_a_model_that_keeps_an_offset_for_positions_on_itself():
+    def build():
+        text = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 2, "vocab_size": 64}
+        text.update(num_attention_heads=2, num_key_value_heads=2, bos_token_id=2, eos_token_id=3)
+        text.update(rope_scaling={"rope_type": "default", "mrope_section": [2, 3, 3]})
+        vision = {"depth": 1, "embed_dim": 16, "hidden_size": 32, "num_heads": 2, "patch_size": 2}
+        marks = {"image_token_id": IMAGE, "video_token_id": 61, "vision_start_token_id": 59}
+        config = transformers.Qwen2VLConfig(text_config=text, vision_config=vision, **marks)
+        return tiny.with_known_weights(transformers.Qwen2VLForConditionalGeneration(config))
+
+    def inputs(ids):
+        picture = {"pixel_values": pictures(2).view(16, 24), "image_grid_thw": torch.tensor([[1, 4, 4]])}
+        return {"input_ids": ids, **picture, **({"mm_token_type_ids": (ids == IMAGE).long()} if takes_types else {})}
+
+    model, ids = build(), IDS[:1].index_fill(1, torch.tensor([1]), 59)
+    takes_types = "mm_token_type_ids" in inspect.signature(model.forward).parameters
+    text_cache = compat.forward(model, TEXT[:1, :4]).cache
+    image_cache = compat.forward(model, inputs(ids[:, :8])).cache
+    model(**inputs(ids))  # leaves its offset on the model
+    assert_close(compat.forward(model, TEXT[:1, 4:], cache=text_cache).logits, build()(TEXT[:1]).logits[:, 4:])
+    assert_close(compat.forward(model, ids[:, 8:], cache=image_cache).logits, build()(**inputs(ids)).logits[:, 8:])
+    output = compat.generate(model, inputs(ids), cache=image_cache, **GREEDY, suppress_tokens=[59, 60, 61, 62, 63])
+    assert torch.equal(build()(**inputs(output.sequences)).logits[:, 9:-1, :59].argmax(2), output.new_tokens)

@@ -99,6 +99,8 @@ def expected_layout(family):
 def expected_route(family):
     if family == "bart" and released(before="4.1"):
         return "one token at a time from the first, each given at its position"
+    if family == "bart" and released(before="4.2"):
+        return "one token at a time"
     if family == "t5" and released(before="4.12"):
         return "one token at a time" if released("2.9") else "recompute"
     return "one token at a time" if family == "gpt2" and released("2.9", "2.11") else "all new tokens at once"
@@ -121,6 +123,7 @@ def test_probe_of_padding(family):
     for start, stop in ((0, 6), (6, 9)) if features.multi_token_continuation else ((0, 8), (8, 9)):
         keywords = {"position_ids": positions[:, start:stop].contiguous()} if family in ("gpt2", "llama") else {}
         ids = IDS[:, start:stop].contiguous()
+        keywords.update({"use_cache": True} if family == "bloom" else {})
         logits, cache = model(ids, attention_mask=mask[:, :stop], **keywords, **{KEYWORD: cache})[:2]
     is_right = is_close(logits[1, -1], oracle.logits(model, IDS[1][mask[1] == 1][None])[0, -1])
     assert (compat.probe(model).padding == "holes") == is_right
@@ -157,7 +160,7 @@ def test_a_twin_that_stays_large_is_not_built():
     class Unshrinkable(transformers.GPT2LMHeadModel):
         def __init__(self, config):
             super().__init__(config)
-            self.table = torch.zeros(10**12 if config.n_layer == 2 else 1)
+            self.table = torch.zeros(10**12 if config.n_positions == 32 else 1)
 
         def forward(self, *args, **keywords):
             return super().forward(*args, **keywords)

@@ -52,7 +52,7 @@ def load_model(
         for name in pickles + adapter:
             raise refuse_pickle(checkpoint, name)
 
-    remote = {"trust_remote_code": trust_remote_code} if loader().remote_code else {}
+    remote = {"trust_remote_code": trust_remote_code} if loader().downloads else {}
     config = kwargs.get("config") or _config(checkpoint, remote)
     model_class = tasks.model_class(task, config, trust_remote_code)
     if model_class.__name__.startswith("Auto"):
@@ -78,11 +78,11 @@ def load_model(
 def load_tokenizer(name_or_folder: str | os.PathLike[str], *, trust_remote_code: bool = False, **kwargs: Any) -> Any:
     """Load a tokenizer. Other keywords are those of `AutoTokenizer.from_pretrained`."""
     checkpoint = Checkpoint(name_or_folder, kwargs)
-    if loader().remote_code:
-        kwargs["trust_remote_code"] = trust_remote_code
     if loader().downloads:
         options = checkpoint.upstream_options(loader().token_keyword)
-        return transformers.AutoTokenizer.from_pretrained(checkpoint.name, **options, **kwargs)
+        return transformers.AutoTokenizer.from_pretrained(
+            checkpoint.name, trust_remote_code=trust_remote_code, **options, **kwargs
+        )
     saved = checkpoint.json("config.json")
     if saved is not None:
         _check_runnable(checkpoint, saved, trust_remote_code)
@@ -97,9 +97,9 @@ def _check_runnable(checkpoint: Checkpoint, saved: Mapping[str, Any], trust_remo
     brings_code = names_kernel or (bool(saved.get("auto_map")) and (trust_remote_code or not is_built_in))
     if brings_code and not trust_remote_code:
         raise InputError(f"{checkpoint.name} needs code of its own. Read it, then pass trust_remote_code=True.")
-    if brings_code and not loader().remote_code:
+    if brings_code and not loader().downloads:
         raise UnsupportedError(
-            f"{checkpoint.name} needs code of its own, which {versions} cannot run. Use 4.17 or later."
+            f"{checkpoint.name} needs code of its own, which {versions} cannot run. Use 4.23 or later."
         )
     if not brings_code and not is_built_in:
         raise UnsupportedError(
@@ -108,7 +108,7 @@ def _check_runnable(checkpoint: Checkpoint, saved: Mapping[str, Any], trust_remo
 
 
 def _config(checkpoint: Checkpoint, remote: Mapping[str, bool]) -> Any:
-    if remote.get("trust_remote_code") and loader().downloads:
+    if remote.get("trust_remote_code"):
         options = checkpoint.upstream_options(loader().token_keyword)
         return transformers.AutoConfig.from_pretrained(checkpoint.name, **options, **remote)
     return transformers.AutoConfig.from_pretrained(os.path.dirname(checkpoint.file("config.json") or ""), **remote)

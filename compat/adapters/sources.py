@@ -16,6 +16,7 @@ from ..native.state import Attention
 from ..native.tokens import Padding, Tokens
 from ..probes.profile import Profile
 from .arguments import check_length, split_mask, take_fields
+from .generation.options import model_settings, start_token
 
 _SIGNALS = ("input_values",)  # beside those that `is_media` knows
 
@@ -58,17 +59,8 @@ def decoder_ids_for(labels: Tensor, model: Any, pad_id: int) -> Tensor:
     if hasattr(model, "prepare_decoder_input_ids_from_labels"):
         shifted: Tensor = model.prepare_decoder_input_ids_from_labels(labels=labels.clone())
         return shifted
-    start = labels.new_full((len(labels), 1), decoder_start(model.config))
+    start = labels.new_full((len(labels), 1), start_token(model_settings(model)))
     return torch.cat([start, labels[:, :-1].masked_fill(labels[:, :-1] == IGNORED_LABEL, pad_id)], 1)
-
-
-def decoder_start(config: Any) -> int:
-    # Some multilingual BART checkpoints define only the last of these.
-    for name in ("decoder_start_token_id", "bos_token_id", "eos_token_id"):
-        token = getattr(config, name, None)
-        if isinstance(token, int):
-            return token
-    raise InputError("The model's config has no decoder_start_token_id. Set it, or pass decoder_input_ids.")
 
 
 def _given_source(named: Inputs, vocabulary: int | None, has_text_source: bool) -> Source | None:

@@ -20,7 +20,7 @@ from ..native.running import run
 from ..native.state import Attention, Opaque, pick_rows, write_state
 from ..native.storage import held_bytes
 from ..native.tokens import Tokens
-from ..native.wrappers import unwrap, weights_of
+from ..native.wrappers import has_virtual_tokens, unwrap, weights_of
 from ..probes.profile import profile_of
 from ..probes.versions import versions
 from . import files
@@ -162,6 +162,8 @@ class KVCache:
             raise UnsupportedError(
                 "A native cache would lose a pruned cache's positions. Use to_tuples and position_ids."
             )
+        if has_virtual_tokens(model):
+            raise UnsupportedError("A prompt-learning adapter brings a prefix of its own, which no native cache holds.")
         if route.caches and (past.pending is not None or (past.state is None and past.tokens.fields)):
             past = _computed(Job(model, inner.config, route, width_limit=profile.position_limit), past)
         layout = (route.plain or route).layout

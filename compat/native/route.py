@@ -19,6 +19,7 @@ CACHE_KEYWORDS = (
     "decoder_cached_states",
     "decoder_past_key_value_states",
     "mems",
+    "state",
 )
 
 

@@ -116,7 +116,7 @@ def own_generate_fault(profile: Profile, cache_implementation: str | None, padde
 
 def _try_own_generate(profile: Profile, cache_implementation: str | None, padded: bool) -> float:
     route: Route = profile.findings.route
-    with twin_of(profile.findings.twin_class(), profile.twin_config) as twin:
+    with twin_of(profile.findings.twin_class(), profile.findings.twin_config) as twin:
         bench = Bench(twin, route)
         prompt, source = bench.ids[:, :PREFIX], bench.start().source
         options: dict[str, Any] = {"cache_implementation": cache_implementation} if cache_implementation else {}

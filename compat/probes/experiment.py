@@ -14,7 +14,7 @@ from ..native.past import Source
 from ..native.route import Loss, Route, Signature
 from ..native.tokens import Padding, Tokens
 from .continuation import Continuation, find_continuation
-from .shrink import TWIN
+from .shrink import FALLBACKS, TWIN, shrink
 from .trials import PREFIX, ROWS, TOLERANCE, WIDTH, Bench, Wrong, attempt, describe_failure
 from .twin import buildable_classes, ordinary_ids, twin_of
 
@@ -25,25 +25,27 @@ class Findings(NamedTuple):
     cache: Continuation
     twin_class: Callable[[], Any]  # a weak reference, since the findings are kept for as long as the class lives
     generate_faults: dict[Any, str | None]  # filled in as they are needed
+    twin_config: Any = None
     reserved_positions: int | None = None  # rows of the position table that no token gets; None without a table
     reserved_source_positions: int | None = None
 
 
 def investigate(model_class: type, config: Any) -> Findings:
-    """`config` is already shrunken."""
     reasons = []
-    signature = Signature.of(model_class, config)
-    starts = [Route(signature)]
-    if signature.seq2seq:  # with a classifier's head, an encoder-decoder makes its decoder's input from the source
-        starts.append(Route(signature._replace(seq2seq=False), per_token=False))
-    for candidate, start in itertools.product(buildable_classes(model_class), starts):
-        try:
-            with twin_of(candidate, config) as twin:
-                experiment = Experiment(twin, start)
-                # The tables come last, because long inputs change dynamic RoPE for good.
-                return experiment.with_position_tables(experiment.run())
-        except Exception as error:  # noqa: BLE001 - a class that cannot be shrunk fails in any way at all
-            reasons.append(describe_failure(error))
+    for sizes in (TWIN, *FALLBACKS):
+        small = shrink(config, sizes)[0]
+        signature = Signature.of(model_class, small)
+        starts = [Route(signature)]
+        if signature.seq2seq:  # with a classifier's head, an encoder-decoder makes its decoder's input from the source
+            starts.append(Route(signature._replace(seq2seq=False), per_token=False))
+        for candidate, start in itertools.product(buildable_classes(model_class), starts):
+            try:
+                with twin_of(candidate, small) as twin:
+                    experiment = Experiment(twin, start)
+                    # The tables come last, because long inputs change dynamic RoPE for good.
+                    return experiment.with_position_tables(experiment.run())._replace(twin_config=small)
+            except Exception as error:  # noqa: BLE001 - a class that cannot be shrunk fails in any way at all
+                reasons.append(describe_failure(error))
     evidence = {"route": f"no twin of {model_class.__name__} could be run: it {reasons[0]}"}
     return Findings(starts[0], evidence, Continuation(starts[0], {}), weakref.ref(model_class), {})
 
@@ -55,13 +57,15 @@ class Experiment:
 
     def run(self) -> Findings:
         route = self.with_kind(self.start)
-        cache = Continuation(route, {"route": "a model that is not causal is never given a cache"})
+        cache = Continuation(
+            route, {} if route.causal is None else {"route": "a model that is not causal gets no cache"}
+        )
         if route.causal:
             cache = find_continuation(self.bench, self.with_encoder_reuse(route))
         self.evidence.update(cache.evidence)
         route = self.with_loss(self.with_attentions(cache.route))
         plain = route.plain and self.with_padding(route.plain._replace(loss=route.loss))
-        route = self.with_padding(route._replace(plain=None))._replace(plain=plain)
+        route = self.with_padding(route._replace(plain=plain))
         if route.causal is False and route.loss is Loss.NEXT_TOKEN:
             # It is meant to be continued, so `cache=None` would lose the caller's prefix: Mamba 2 on 4.46.
             route = route._replace(causal=None)
@@ -83,7 +87,12 @@ class Experiment:
         changed = bench.uncached(torch.cat([bench.ids[:, :PREFIX], bench.other_ids[:, PREFIX:]], 1)).main
         shift = bench.error(changed[:, :PREFIX], bench.expected[:, :PREFIX])
         self.evidence["kind"] = f"changing later tokens moved earlier outputs by {shift:.0e} of the largest"
-        return route._replace(per_token=True, causal=shift <= bench.tolerance)
+        if shift > bench.tolerance and not route.signature.seq2seq:
+            return route._replace(per_token=True, causal=False)
+        shift = max(shift, bench.error(bench.uncached(bench.ids[:, :PREFIX]).main, bench.expected[:, :PREFIX]))
+        if shift > bench.tolerance:
+            self.evidence["route"] = f"adding tokens moves its earlier outputs by {shift:.2g}, so no cache can be right"
+        return route._replace(per_token=True, causal=shift <= bench.tolerance or None)
 
     def with_encoder_reuse(self, route: Route) -> Route:
         bench, source, reusing = self.bench, self.bench.start().source, route._replace(reuses_encoder=True)

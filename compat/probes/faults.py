@@ -15,11 +15,8 @@ from .twin import twin_of
 
 def uncached_fault(profile: Profile) -> str | None:
     """Eager attention is the reference: SDPA ignored Mistral's window on some releases."""
-    findings, config = profile.findings, profile.twin_config
-    if (
-        findings.route.per_token is None
-        or getattr(settings.text_config(config), "_attn_implementation", None) != "sdpa"
-    ):
+    findings, config = profile.findings, profile.findings.twin_config
+    if config is None or getattr(settings.text_config(config), "_attn_implementation", None) != "sdpa":
         return None
 
     def trial() -> float:

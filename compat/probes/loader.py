@@ -15,8 +15,7 @@ from .twin import twin_of
 
 
 class Loader(NamedTuple):
-    downloads: bool  # it reaches the Hub through huggingface_hub and reads safetensors: 4.23+
-    remote_code: bool
+    downloads: bool  # it reaches the Hub through huggingface_hub and reads safetensors, from 4.23
     dtype_keyword: str | None
     token_keyword: str
 
@@ -28,7 +27,6 @@ def loader() -> Loader:
     knows_safetensors = hasattr(getattr(transformers, "utils", None), "SAFE_WEIGHTS_NAME")
     return Loader(
         downloads=knows_safetensors and find_spec("safetensors") is not None,
-        remote_code=find_spec("transformers.dynamic_module_utils") is not None,
         dtype_keyword=next((name for name in ("dtype", "torch_dtype") if hasattr(config, name)), None),
         token_keyword="token" if "token" in parameters else "use_auth_token",
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Mapping
+from typing import Mapping
 
 import torch
 import transformers
@@ -14,19 +14,14 @@ from ..native.state import write_state
 from .experiment import Findings
 from .features import Fact
 from .isolation import isolated
-from .profile import findings_for
-from .shrink import shrink
+from .profile import Profile
 from .trials import PREFIX, WIDTH, Bench, Wrong, attempt
 from .twin import twin_of
 
 
-def _gpt2_config() -> Any:
-    return shrink(transformers.GPT2Config())[0]
-
-
 @lru_cache(maxsize=None)
 def _gpt2() -> Findings:
-    findings = findings_for(transformers.GPT2LMHeadModel, _gpt2_config())
+    findings = Profile(transformers.GPT2LMHeadModel, transformers.GPT2Config()).findings
     if findings.route.keyword is None:
         raise UnsupportedError(f"GPT-2's cache does not work here: {findings.evidence['route']}.")
     return findings
@@ -53,7 +48,7 @@ def generate_accepts_cache_position() -> Fact:
     model_class = transformers.GPT2LMHeadModel
 
     def trial() -> float:
-        with twin_of(model_class, _gpt2_config()) as twin:
+        with twin_of(model_class, _gpt2().twin_config) as twin:
             bench = Bench(twin, route)
             state = bench.feed(route, bench.start(), bench.ids[:, :PREFIX]).past.state
             assert state is not None

@@ -48,8 +48,9 @@ class Profile:
 
     def __init__(self, model_class: type, config: Any) -> None:
         signature = Signature.of(model_class, config)
-        self.twin_config, self.not_reproduced = shrink(config)
-        self.findings = findings_for(model_class, self.twin_config)
+        small, self.not_reproduced = shrink(config)
+        self.key = identity(small)
+        self.findings = _findings_for(model_class, config, self.key)
         route = self.findings.route
         signature = signature._replace(seq2seq=route.signature.seq2seq)
         self.route: Route = route._replace(
@@ -103,12 +104,11 @@ def profile_of(model: Any) -> Profile:
     return profile
 
 
-def findings_for(model_class: type, small_config: Any) -> Findings:
-    key = identity(small_config)
+def _findings_for(model_class: type, config: Any, key: str) -> Findings:
     with _lock:
         known = _findings.setdefault(model_class, {})
         if key not in known:
-            known[key] = isolated(lambda: investigate(model_class, small_config))
+            known[key] = isolated(lambda: investigate(model_class, config))
         return known[key]
 
 
@@ -122,7 +122,7 @@ def learn_from(model: Any, tolerance: float) -> None:
         findings = findings._replace(route=route._replace(**cautious))  # type: ignore[arg-type]
     with _lock:
         cache = findings.cache._replace(fingerprint=())
-        _findings[type(model)][identity(profile.twin_config)] = findings._replace(cache=cache)
+        _findings[type(model)][profile.key] = findings._replace(cache=cache)
         _profiles.clear()
 
 

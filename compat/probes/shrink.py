@@ -22,21 +22,27 @@ class Sizes(NamedTuple):
 
 
 TWIN = Sizes()
+# Some classes split their heads in four, or tie layers that come far apart.
+FALLBACKS = (Sizes(heads=4), Sizes(layers=16))
 
-_DEPTH = re.compile(r"^(num_hidden_layers|n_layers?|num_layers|(num_)?(en|de)coder_(hidden_)?layers|depth)$")
+_DEPTH = re.compile(r"^(num_hidden_layers|n_layers?|num_layers|(num_)?(en|de)coder_(hidden_)?layers|depth|num_blocks)$")
 _LAYER_RULE = re.compile(r"pattern|period|interval|every|_freq$|layer_offset|first_k_|window_layers|dense_layers")
 _LAYER_INDICES = re.compile(r"layers?_(indices|idx|ids)$|_layers$|_idxs$")
-_HEAD_COUNT = re.compile(r"(^|_)heads?$")
+_HEAD_COUNT = re.compile(r"(^|_)heads$|^(n|num)_head$")
+_PER_LAYER = re.compile(r"layer|block|pattern|window|intermediate|head|_list$")
 _WIDTH = re.compile(
-    r"hidden_size|intermediate_size|ffn?_dim|ffn_hidden|embedding_size|embed_dim|proj_dim|lru_width"
+    r"hidden_size|intermediate_size|ffn?_dim|ffn_hidden|embedding_size|embedding_dim|embed_dim|proj_dim|lru_width"
     r"|^(d_model|d_ff|d_inner|n_embd|n_embed|n_inner|dim|emb_dim|hidden_dim|dff|block_dim|mamba_d_ssm)$"
 )
+_FEED_FORWARD = re.compile(r"intermediate_size|ffn_dim|^d_ff$|^n_inner$")
 _POSITIONS = frozenset({*settings.POSITIONS, "max_sequence_length"})
 _TOKEN = re.compile(r"_token_(id|index)$|^pad_index$|^padding_idx$")
 _CAPS = (
-    (re.compile(r"experts_per_tok|^moe_top_?k$|^num_selected_experts$"), 2),
+    (re.compile(r"^(mamba_)?chunk_size$"), 4),  # the reference scan takes memory by its square
+    (re.compile(r"d_state$|state_size$|lora_rank$"), 16),
+    (re.compile(r"experts_per_tok|^moe_(top_?)?k$|^num_selected_experts$|^top_k_experts$"), 2),
     (re.compile(r"^(num|n)_(local_|routed_)?experts$|^moe_num_experts$"), 4),
-    (re.compile(r"^(n_group|topk_group|n_groups|mamba_n_groups)$"), 1),
+    (re.compile(r"^(n_group|topk_group|n_groups|mamba_n_groups|num_expert_group)$"), 1),
 )
 _NOT_REPRODUCED = {"quantization_config": "quantization", "pruned_heads": "pruned heads"}
 _SWITCHED_OFF = (
@@ -93,18 +99,24 @@ def _shrink_in_place(config: Any, sizes: Sizes, left_out: list[str], token_ids: 
         elif _TOKEN.search(name):
             values[name] = small_id(value)
         elif type(value) is int and value > 0:
-            values[name] = _small_number(name, value, factor, sizes)
+            values[name] = _small_number(name, value, factor, sizes, bool(heads))
+        elif isinstance(value, list) and value and type(value[0]) is int and (_WIDTH.search(name) or "heads" in name):
+            values[name] = [
+                _small_number(name.replace("_per_layer", ""), item, factor, sizes, bool(heads)) for item in value
+            ]
 
 
-def _small_number(name: str, value: int, factor: float, sizes: Sizes) -> int:
+def _small_number(name: str, value: int, factor: float, sizes: Sizes, has_heads: bool) -> int:
     if name in _POSITIONS:
         return sizes.positions
     if name in settings.WINDOW:
         return min(value, sizes.window)
-    if "vocab_size" in name:
+    if "vocab_size" in name or name.endswith("_vocab"):
         return min(value, sizes.vocabulary)
     if _HEAD_COUNT.search(name):
         return max(1, round(value / factor))
+    if _FEED_FORWARD.search(name) and has_heads:  # without heads, as in Mamba, it is a multiple of the hidden size
+        return min(value, 64)
     if _WIDTH.search(name):
         return max(min(value, 8), round(value / factor))
     return next((min(value, cap) for pattern, cap in _CAPS if pattern.search(name)), value)
@@ -128,22 +140,26 @@ def _simplify(values: dict[str, Any], left_out: list[str]) -> None:
 
 
 def _cut_depth(values: dict[str, Any], needed: int) -> None:
-    """Keep the first layers, up to where every kind of layer has appeared."""
+    """Keep the first layers, up to one past where every kind has appeared: a last layer can hide a fault."""
     depths = {name: value for name, value in values.items() if _DEPTH.search(name) and type(value) is int}
-    if not depths or values.get("num_kv_shared_layers"):  # shared layers are counted from the end
+    if not depths:
         return
-    full = max(depths.values())
-    per_layer = [
-        name
-        for name, value in values.items()
-        if isinstance(value, (list, tuple, str)) and len(value) == full and re.search(r"layer|block|pattern", name)
-    ]
+    full, per_layer = max(depths.values()), []
     for name, value in values.items():
-        if name in per_layer:
-            needed = max(needed, 1 + max(value.index(kind) for kind in value))
+        if isinstance(value, list) and _LAYER_INDICES.search(name) and _is_ascending(value):
+            needed = max(needed, value[0] + 2)
+        elif isinstance(value, (list, tuple, str)) and len(value) == full and _PER_LAYER.search(name):
+            per_layer.append(name)
+            needed = max(needed, 2 + max(value.index(kind) for kind in value))
         elif type(value) is int and value < full and _LAYER_RULE.search(name):
             needed = max(needed, value + 1)
-        elif isinstance(value, list) and value and type(value[0]) is int and _LAYER_INDICES.search(name):
-            needed = max(needed, value[0] + 1)
+    if values.get("num_kv_shared_layers") and 2 * needed < full:  # these are counted from the end
+        values["num_kv_shared_layers"], needed = needed, 2 * needed
+    elif values.get("num_kv_shared_layers"):
+        return
     values.update({name: min(depth, needed) for name, depth in depths.items()})
     values.update({name: values[name][:needed] for name in per_layer})
+
+
+def _is_ascending(items: list[Any]) -> bool:
+    return bool(items) and all(type(item) is int for item in items) and items == sorted(set(items))

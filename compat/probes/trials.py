@@ -15,7 +15,7 @@ from ..native.past import Past, Source
 from ..native.route import Route
 from ..native.running import run
 from ..native.state import Attention, pick_rows
-from ..native.tokens import Padding, Tokens
+from ..native.tokens import Tokens
 from ..native.wrappers import unwrap, weights_of
 from .sandbox import new_generator
 from .twin import ordinary_ids
@@ -24,11 +24,12 @@ TOLERANCE = 5e-5  # half of what compat promises, as a share of the largest outp
 ROWS, WIDTH, PREFIX = 3, 10, 6
 
 # Rows are split at "|" into calls. The prefix outgrows the twin's window, and one row has no real token in it.
-_MASKS = {
-    Padding.HOLES: ("111100|110|1", "101111|011|1", "100000|111|1"),
-    Padding.LEFT: ("111111|111|1", "001111|110|0", "000000|011|1"),
-    Padding.RIGHT: ("111111|111|1", "111111|100|0", "111000|000|0"),
-}
+_MASKS = (
+    ("111100|110|1", "101111|011|1", "100000|111|1"),  # holes
+    ("111111|111|1", "001111|110|0", "000000|011|1"),  # on the left
+    ("111111|111|1", "111111|100|0", "111000|000|0"),  # on the right
+    ("111111|111|1", "001111|011|1", "011100|111|1"),  # keys that were made after padding, then moved
+)
 
 
 class Wrong(Exception):
@@ -160,9 +161,8 @@ class Bench:
         return max(errors)
 
     def honours(self, route: Route) -> float:
-        """Pad the tokens in each way up to `route.padding`; each row must get what it gets alone."""
-        hardest = max(route.padding, Padding.RIGHT)
-        return max(self._honours(route, patterns) for padding, patterns in _MASKS.items() if padding <= hardest)
+        """Each row must get what it gets alone, both with the padding that the model is given and with the rest."""
+        return max(self._honours(route, patterns) for patterns in _MASKS)
 
     def _honours(self, route: Route, patterns: Sequence[str]) -> float:
         mask = torch.tensor([[int(flag) for flag in row if flag != "|"] for row in patterns]).to(self.ids.device)

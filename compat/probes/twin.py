@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import zlib
 from contextlib import contextmanager
 from typing import Any, Iterator
@@ -29,8 +30,9 @@ def twin_of(model_class: type, config: Any) -> Iterator[Any]:
                 weight.zero_()
             elif weight.dim() > 1 and weight.requires_grad:
                 # Under upstream's small initial weights, a lost prefix or a wrong position hardly moves the logits.
-                # Each weight follows from its name, so that a twin is the same on every release.
-                generator = new_generator(zlib.crc32(b"tokens" if weight is table else name.encode()))
+                # Each weight follows from its name, so that a twin is the same on every release and under every head.
+                label = "tokens" if weight is table else re.sub(rf"^{twin.base_model_prefix}\.", "", name)
+                generator = new_generator(zlib.crc32(label.encode()))
                 weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
         yield twin
 

@@ -55,7 +55,7 @@ def option_names() -> set[str]:
 def resolve(given: Mapping[str, Any], model: Any) -> dict[str, Any]:
     """Only the options that ask for something. A given None switches the model's own setting off."""
     given = dict(given)
-    inherited = {**_model_settings(model), **settings_on(given.pop("generation_config", None))}
+    inherited = {**model_settings(model), **settings_on(given.pop("generation_config", None))}
     merged = {**inherited, **given}
     unused = (() if merged.get("do_sample") else _SAMPLING) + (() if (merged.get("num_beams") or 1) > 1 else _BEAMS)
     for absolute, relative in (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens")):
@@ -106,7 +106,7 @@ def settings_on(config: Any) -> dict[str, Any]:
     return settings
 
 
-def _model_settings(model: Any) -> dict[str, Any]:
+def model_settings(model: Any) -> dict[str, Any]:
     config, own = model.config, getattr(model, "generation_config", None)
     # Before 4.26 the settings are on the model's config, and to 4.57 a change made there still counts.
     on_config = settings_on(config) if own is None or getattr(own, "_from_model_config", False) else {}
