@@ -7,6 +7,7 @@ cells:
   - {transformers: 4.12.5, why: tuple caches and no safetensors}
   - {transformers: 4.30.2, why: Bloom folds batch and heads}
   - {transformers: 4.36.2, why: Llama with SDPA is wrong after left padding}
+  - {transformers: 4.41.2, why: "Mistral's window is one too wide, and Jamba makes no cache of its own"}
   - {transformers: 4.46.3, why: cache objects are modules}
   - {transformers: 4.53.1, why: the last key_cache objects}
   - {transformers: 4.55.4, torch: 2.8.0, why: "the first caches of layers; generate takes cache_position"}

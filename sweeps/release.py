@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import compat
+from compat.probes.families import probe_families
 
 RESULTS = Path(__file__).with_name("results")
 CORE = (
@@ -46,6 +47,7 @@ def main():
         "torch": compat.versions.torch.base_version,
         "ok": status == 0,
         "tests": dict(tally.outcomes),
+        "routes": {name: found.route for name, found in probe_families().items()},
         "features": {name: getattr(compat.features, name) for name in compat.features},
     }
     RESULTS.mkdir(exist_ok=True)

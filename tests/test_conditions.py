@@ -59,11 +59,17 @@ def test_a_long_input_leaves_no_frequencies_behind(kind):
 
 
 def test_a_model_that_drops_its_cache_unlike_its_twin():
-    model = tiny.build("gpt2")
+    model = tiny.build("gpt2", pad_token_id=None)
     cache, original = step(model, IDS[:, :6]).cache, model.forward
 
     def forgetful(**keywords):
-        return original(**{name: value for name, value in keywords.items() if name != compat.features.cache_keyword})
+        return original(
+            **{
+                name: value
+                for name, value in keywords.items()
+                if name not in (compat.features.cache_keyword, "attention_mask")
+            }
+        )
 
     model.forward = forgetful
     actual = step(model, IDS[:, 6:9], cache).logits

@@ -15,9 +15,9 @@ from compat.cli import main
 IDS = tiny.ids(2, 9)
 
 
-@pytest.mark.parametrize("family", [*tiny.CAUSAL, "bert", *tiny.present("gemma2", "jamba", "whisper")])
+@pytest.mark.parametrize("family", [*tiny.CAUSAL, "bert", *tiny.present("mamba", "jamba", "whisper")])
 def test_a_sound_model_passes_and_is_left_as_it_was(family):
-    model = tiny.build(family).train()
+    model = tiny.build(family, attn_implementation="eager").train()
     verification = compat.verify(model)
     assert verification.ok, str(verification)
     assert all(f"ok: {check.name}" in str(verification) for check in verification.checks)
@@ -43,11 +43,18 @@ def test_verify_finds_the_route_of_a_model_with_no_twin():
 
 
 @pytest.mark.skipif(not tiny.present("mistral"), reason="this release has no Mistral")
-def test_a_release_whose_own_forward_ignores_the_window_is_reported():
+def test_a_release_whose_own_forward_sees_past_the_window_is_reported():
     model, ids = tiny.build("mistral", num_hidden_layers=1), tiny.ids(1, 9)
-    other = torch.cat([tiny.ids(1, 2, seed=1), ids[:, 2:]], 1)
+    other = torch.cat([tiny.ids(1, 5, seed=1), ids[:, 5:]], 1)
     keeps_window = torch.allclose(oracle.logits(model, ids)[0, -1], oracle.logits(model, other)[0, -1], atol=1e-5)
     assert compat.verify(model).checks[-1].ok == keeps_window
+
+
+@pytest.mark.skipif(tiny.released(before="4.43") or tiny.released("5.0"), reason="Gemma 2 cannot be built with SDPA")
+def test_sdpa_that_differs_from_eager_attention_is_reported():
+    models = [tiny.build("gemma2", attn_implementation=kind, attn_logit_softcapping=1.0) for kind in ("sdpa", "eager")]
+    agree = torch.allclose(*(oracle.logits(model, IDS) for model in models), atol=1e-4)
+    assert [compat.verify(model).checks[-1].ok for model in models] == [agree, True]
 
 
 @needs_hub

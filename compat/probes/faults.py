@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+import transformers
 
 from ..native import settings
 from ..native.calling import Job, call
@@ -14,7 +15,40 @@ from .twin import twin_of
 
 
 def uncached_fault(profile: Profile) -> str | None:
-    """Eager attention is the reference: SDPA ignored Mistral's window on some releases."""
+    # A family may count its window otherwise by design, but Mistral's is known.
+    if isolated(lambda: _sees_past_window(profile)) and _mistral_sees_past_window():
+        return "attends to one token more than its sliding window holds; take another release"
+    return _sdpa_fault(profile)
+
+
+def _mistral_sees_past_window() -> bool:
+    mistral = getattr(transformers, "MistralForCausalLM", None)
+    if mistral is None:
+        return False
+    profile = Profile(mistral, mistral.config_class())
+    return isolated(lambda: _sees_past_window(profile))
+
+
+def _sees_past_window(profile: Profile) -> bool:
+    """Count the positions that the first token reaches through the first layer."""
+    findings = profile.findings
+    window = findings.twin_config and settings.setting(findings.twin_config, ("sliding_window",))
+    if not window or not findings.route.causal:
+        return False
+    with twin_of(findings.twin_class(), findings.twin_config) as twin:
+        bench = Bench(twin, findings.route)
+        job = Job(twin, twin.config, findings.route, hidden_states=True, use_cache=False)
+        changed = torch.cat([bench.other_ids[:, :1], bench.ids[:, 1:]], 1)
+        first, second = (
+            call(job, {"input_ids": ids}, None, bench.start().source).hidden_states for ids in (bench.ids, changed)
+        )
+    if not first or not second:
+        return False
+    return int(((first[1] - second[1]).abs().amax((0, 2)) > 1e-5).sum()) == window + 1
+
+
+def _sdpa_fault(profile: Profile) -> str | None:
+    """Eager attention is the reference. SDPA has left out windows, causality and Gemma 2's cap on scores."""
     findings, config = profile.findings, profile.findings.twin_config
     if config is None or getattr(settings.text_config(config), "_attn_implementation", None) != "sdpa":
         return None
