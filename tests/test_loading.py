@@ -76,6 +76,12 @@ def test_bfloat16_weights(tmp_path):
     assert all(torch.equal(*pair) for pair in zip(loaded.parameters(), model.parameters()))
 
 
+def test_the_generation_config_is_read_on_every_release(tmp_path):
+    save(tiny.build("gpt2"), tmp_path)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"max_new_tokens": 2, "forced_eos_token_id": 7}))
+    assert compat.generate(compat.load_model(tmp_path), IDS).new_tokens[0, 1:].tolist() == [7]
+
+
 def test_a_task_chooses_the_head(tmp_path):
     save(tiny.build("bert"), tmp_path)
     assert type(compat.load_model(tmp_path, task="feature-extraction")) is transformers.BertModel

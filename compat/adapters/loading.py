@@ -49,8 +49,8 @@ def load_model(
     if is_unsafe and not allow_pickle:
         # With PEFT installed, upstream also loads an adapter that lies beside the model.
         adapter = ["adapter_model.bin"] if checkpoint.file("adapter_model.bin") else []
-        for name in pickles + adapter:
-            raise refuse_pickle(checkpoint, name)
+        if pickles or adapter:
+            raise refuse_pickle(checkpoint, (pickles or adapter)[0])
 
     remote = {"trust_remote_code": trust_remote_code} if loader().downloads else {}
     config = kwargs.get("config") or _config(checkpoint, remote)
@@ -58,18 +58,17 @@ def load_model(
     if model_class.__name__.startswith("Auto"):
         kwargs.update(remote)
     wants_info = kwargs.pop("output_loading_info", False)
-    # From 4.52 upstream refuses pickles on an older torch, even trusted ones.
-    if loader().downloads and not (pickles and not reads_pickles_safely() and loader().dtype_keyword == "dtype"):
+    if loader().downloads and not (pickles and not reads_pickles_safely() and loader().refuses_pickles):
         kwargs.update(checkpoint.upstream_options(loader().token_keyword))
         kwargs[loader().dtype_keyword or ""] = wanted_dtype or "auto"
         model, info = model_class.from_pretrained(checkpoint.name, output_loading_info=True, **kwargs)
     else:
-        if not hasattr(transformers, "GenerationConfig"):  # before 4.25, generation reads the model's own config
-            settings = checkpoint.json("generation_config.json") or {}
-            vars(config).update({name: value for name, value in settings.items() if name[0] != "_"})
         model, info = _from_weights(model_class, config, read_weights(checkpoint, files), wanted_dtype, kwargs)
     _check_loaded(model, info["missing_keys"], checkpoint, new_head=task is not None)
-    for name, weight in model.named_parameters() if config.model_type == "t5" else ():
+    if not hasattr(model, "generation_config"):  # before 4.26, these settings are kept on the config
+        settings = checkpoint.json("generation_config.json") or {}
+        vars(model.config).update({name: value for name, value in settings.items() if name[0] != "_"})
+    for name, weight in model.named_parameters() if model.config.model_type == "t5" else ():
         if _T5_STRAY_BIAS in name:
             weight.data.zero_()
     return (model, info) if wants_info else model

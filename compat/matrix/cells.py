@@ -31,7 +31,7 @@ _PINS = (
     ("torch", "<2.3", "numpy<2"),
     ("transformers", "<4.19", "six"),
     ("transformers", ">=4.1,<4.6", "setuptools"),
-    ("transformers", "==4.5.*", "packaging<22"),
+    ("transformers", ">=4.3,<4.6", "packaging<22"),
     ("transformers", ">=4.16,<4.18", "tokenizers<0.13"),
     ("transformers", "<4", "protobuf<3.21"),
 )

@@ -16,7 +16,7 @@ from ..native.tokens import Padding, Tokens
 from .continuation import Continuation, find_continuation
 from .shrink import FALLBACKS, TWIN, shrink
 from .trials import PREFIX, ROWS, TOLERANCE, WIDTH, Bench, Wrong, attempt, describe_failure
-from .twin import buildable_classes, ordinary_ids, twin_of
+from .twin import buildable_classes, damped, ordinary_ids, twin_of
 
 
 class Findings(NamedTuple):
@@ -42,8 +42,12 @@ def investigate(model_class: type, config: Any) -> Findings:
             try:
                 with twin_of(candidate, small) as twin:
                     experiment = Experiment(twin, start)
+                    findings = experiment.run()
+                    if TOLERANCE < experiment.drift < 20 * TOLERANCE:  # rounding, which a deep twin has amplified
+                        experiment = Experiment(damped(twin), start)
+                        findings = experiment.run()
                     # The tables come last, because long inputs change dynamic RoPE for good.
-                    return experiment.with_position_tables(experiment.run())._replace(twin_config=small)
+                    return experiment.with_position_tables(findings)._replace(twin_config=small)
             except Exception as error:  # noqa: BLE001 - a class that cannot be shrunk fails in any way at all
                 reasons.append(describe_failure(error))
     evidence = {"route": f"no twin of {model_class.__name__} could be run: it {reasons[0]}"}
@@ -54,6 +58,7 @@ class Experiment:
     def __init__(self, twin: Any, start: Route, tolerance: float = TOLERANCE) -> None:
         self.bench, self.start = Bench(twin, start, tolerance), start
         self.evidence: dict[str, str] = {}
+        self.drift = 0.0  # how far earlier outputs move when later tokens are added
 
     def run(self) -> Findings:
         route = self.with_kind(self.start)
@@ -89,7 +94,8 @@ class Experiment:
         self.evidence["kind"] = f"changing later tokens moved earlier outputs by {shift:.0e} of the largest"
         if shift > bench.tolerance and not route.signature.seq2seq:
             return route._replace(per_token=True, causal=False)
-        shift = max(shift, bench.error(bench.uncached(bench.ids[:, :PREFIX]).main, bench.expected[:, :PREFIX]))
+        self.drift = bench.error(bench.uncached(bench.ids[:, :PREFIX]).main, bench.expected[:, :PREFIX])
+        shift = max(shift, self.drift)
         if shift > bench.tolerance:
             self.evidence["route"] = f"adding tokens moves its earlier outputs by {shift:.2g}, so no cache can be right"
         return route._replace(per_token=True, causal=shift <= bench.tolerance or None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from functools import lru_cache
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import transformers
@@ -16,6 +15,7 @@ from .twin import twin_of
 
 class Loader(NamedTuple):
     downloads: bool  # it reaches the Hub through huggingface_hub and reads safetensors, from 4.23
+    refuses_pickles: bool  # on a torch before 2.6, even trusted ones: from 4.52
     dtype_keyword: str | None
     token_keyword: str
 
@@ -24,9 +24,12 @@ class Loader(NamedTuple):
 def loader() -> Loader:
     config = transformers.GPT2Config()
     parameters = inspect.signature(transformers.PreTrainedModel.from_pretrained).parameters
-    knows_safetensors = hasattr(getattr(transformers, "utils", None), "SAFE_WEIGHTS_NAME")
+    utils = getattr(transformers, "utils", None)
+    # Where it finds safetensors unusable, as with torch before 1.10, upstream falls back on a pickle.
+    is_usable = getattr(utils, "is_safetensors_available", lambda: True)
     return Loader(
-        downloads=knows_safetensors and find_spec("safetensors") is not None,
+        downloads=hasattr(utils, "SAFE_WEIGHTS_NAME") and bool(is_usable()),
+        refuses_pickles=hasattr(utils, "check_torch_load_is_safe"),
         dtype_keyword=next((name for name in ("dtype", "torch_dtype") if hasattr(config, name)), None),
         token_keyword="token" if "token" in parameters else "use_auth_token",
     )

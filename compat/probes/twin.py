@@ -37,6 +37,14 @@ def twin_of(model_class: type, config: Any) -> Iterator[Any]:
         yield twin
 
 
+def damped(twin: Any) -> Any:
+    """With layers that each add less. The norms' gains are what counts: Gemma 3n normalizes every branch."""
+    for name, weight in twin.named_parameters():
+        if re.search(r"\d\..*norm\.weight$", name):
+            weight.mul_(0.3)
+    return twin
+
+
 def buildable_classes(model_class: type) -> list[type]:
     """The class, then each ancestor that has the same `forward`: a subclass may need arguments of its own."""
     forward = getattr(model_class, "forward", None)
