@@ -346,6 +346,22 @@ def test_a_generation_config_is_read_and_left_alone():
     assert (vars(config), vars(model.generation_config)) == settings
 
 
+@pytest.mark.skipif(released(before="4.26"), reason="this release has no generation config")
+def test_a_generation_config_can_switch_the_models_sampling_off():
+    model, config = tiny.build("gpt2"), transformers.GenerationConfig(do_sample=False)
+    set_default(model, do_sample=True, temperature=50.0)
+    output = continued(model, PROMPTS[:1], generation_config=config)
+    assert output.new_tokens.tolist() == [oracle.greedy(model, PROMPTS[0], 6)]
+
+
+@pytest.mark.parametrize("family", tiny.SEQ2SEQ)
+def test_a_source_that_is_already_encoded(family):
+    model = tiny.build(family)
+    encoded = model.get_encoder()(oracle.SOURCE)
+    output = compat.generate(model, encoder_outputs=encoded, max_new_tokens=6, eos_token_id=None)
+    assert output.new_tokens.tolist() == [oracle.greedy(model, [tiny.START], 6)]
+
+
 def test_a_streamer_and_a_prefill_in_chunks():
     model, received, (ids, mask, rows), widths = tiny.build("gpt2"), [], padded("left"), []
     streamer = types.SimpleNamespace(put=received.append, end=lambda: received.append(None))

@@ -110,6 +110,7 @@ def test_another_source_beside_the_cache(family):
         (lambda model, cache: compat.forward(model, NEW, cache="prefix"), "KVCache"),
         (lambda model, cache: compat.forward(torch.nn.Linear(1, 1), NEW), "transformers model"),
         (lambda model, cache: compat.forward(model, compat.as_inputs(NEW), attention_mask=NEW * 0), "twice"),
+        (lambda model, cache: compat.forward(model, NEW, labels=NEW + 100), "labels holds"),
         (lambda model, cache: cache.keep(10), "length of 9"),
         (lambda model, cache: cache.keep(-1), "from 0"),
         (lambda model, cache: cache.drop(1.5), "integer"),

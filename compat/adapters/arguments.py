@@ -11,7 +11,7 @@ from ..errors import InputError, suggestion
 from ..inputs import Inputs, as_ids, as_tensor
 from ..native.feeding import IGNORED_LABEL
 from ..native.past import Past
-from ..native.route import CACHE_KEYWORDS
+from ..native.route import CACHE_KEYWORDS, Loss
 from ..native.tokens import Tokens, if_padded
 from ..probes.profile import Profile
 
@@ -100,13 +100,15 @@ def take_labels(named: Inputs, profile: Profile) -> Tensor | None:
     return as_ids(labels, "labels") if profile.route.loss else labels
 
 
-def aligned_labels(labels: Tensor, new: Tokens, profile: Profile) -> Tensor:
+def aligned_labels(labels: Tensor, new: Tokens, profile: Profile, vocabulary: int | None) -> Tensor:
     """The labels on the tokens' device, with those of padding ignored."""
     labels = labels.to(new.device)
     if profile.route.loss and labels.shape != (new.batch, new.width):
         raise InputError(f"labels has the shape {list(labels.shape)}; the new tokens need [{new.batch}, {new.width}].")
     if new.mask is not None and profile.route.per_token is not False and labels.shape == new.mask.shape:
-        return labels.masked_fill(new.mask == 0, IGNORED_LABEL)
+        labels = labels.masked_fill(new.mask == 0, IGNORED_LABEL)
+    if profile.route.loss is Loss.NEXT_TOKEN and vocabulary is not None:
+        _check_range(labels.masked_fill(labels == IGNORED_LABEL, 0), "labels", vocabulary, "vocabulary")
     return labels.contiguous()
 
 

@@ -145,7 +145,7 @@ def _take_request(
         return past, Request(new, last_rows=last_rows, media=media)
     if last_rows:
         raise InputError("labels need the logits of every token, so they cannot go with logits_to_keep.")
-    return past, Request(new, arguments.aligned_labels(labels, new, profile), media=media)
+    return past, Request(new, arguments.aligned_labels(labels, new, profile, vocabulary), media=media)
 
 
 def _output(answer: Answer, job: Job, request: Request, model: Any) -> ForwardOutput:

@@ -55,7 +55,7 @@ def option_names() -> set[str]:
 def resolve(given: Mapping[str, Any], model: Any) -> dict[str, Any]:
     """Only the options that ask for something. A given None switches the model's own setting off."""
     given = dict(given)
-    inherited = {**model_settings(model), **settings_on(given.pop("generation_config", None))}
+    inherited = {**model_settings(model), **_chosen_in(given.pop("generation_config", None))}
     merged = {**inherited, **given}
     unused = (() if merged.get("do_sample") else _SAMPLING) + (() if (merged.get("num_beams") or 1) > 1 else _BEAMS)
     for absolute, relative in (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens")):
@@ -92,10 +92,9 @@ def asks_for_something(name: str, value: Any) -> bool:
 def settings_on(config: Any) -> dict[str, Any]:
     if config is None:
         return {}
-    items = config.items() if isinstance(config, Mapping) else vars(config).items()
     settings = {
         name: value
-        for name, value in items
+        for name, value in vars(config).items()
         if name[0] != "_"
         and is_option(name)
         and asks_for_something(name, value)
@@ -104,6 +103,19 @@ def settings_on(config: Any) -> dict[str, Any]:
     if settings.get("cache_implementation") == "hybrid":  # Gemma's name for the cache that it has in any case
         del settings["cache_implementation"]
     return settings
+
+
+def _chosen_in(config: Any) -> dict[str, Any]:
+    """The settings of a config that the caller passed, also those that switch one of the model's off."""
+    if config is None or isinstance(config, Mapping):
+        return {name: value for name, value in (config or {}).items() if is_option(name)}
+    # Before 5.0 an unset do_sample reads as False. Sampling against the caller's word would be the worse mistake.
+    blank = {**vars(type(config)()), "do_sample": None}
+    return {
+        name: value
+        for name, value in vars(config).items()
+        if name[0] != "_" and is_option(name) and value != blank.get(name)
+    }
 
 
 def model_settings(model: Any) -> dict[str, Any]:

@@ -65,6 +65,8 @@ def take_prompt(
         # The encoder's mask goes with the source: without it, padded rows would attend to their padding.
         names = [name for name in named if not name.startswith("decoder_") and name != "cache_position"]
         prefix, source = "decoder_", {name: named.pop(name) for name in names}
+        if not isinstance(source.get("encoder_outputs"), (Tensor, type(None))):
+            source["encoder_outputs"] = source["encoder_outputs"][0]
         if "cache_position" not in named:
             cache = _start_decoder(named, source, cache, options, model, speech)
     beside_embeds = named.pop(prefix + "input_ids", None) if prefix + "inputs_embeds" in named else None
