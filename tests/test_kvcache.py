@@ -98,7 +98,7 @@ def test_forks_and_cuts_and_conversions_copy_no_attention_tensor(family):
 
 @pytest.mark.parametrize("family", tiny.CACHING)
 def test_upstream_can_continue_from_to_native(family):
-    model = tiny.build(family)
+    model = tiny.build_for_upstream(family)
     cache = step(model, IDS[:1]).cache.drop(2).repeat(2)
     ids = IDS[[0, 0], :6]
     for _ in range(2):
@@ -110,7 +110,7 @@ def test_upstream_can_continue_from_to_native(family):
 
 @pytest.mark.parametrize("family", tiny.CACHING)
 def test_a_native_cache_is_taken_and_never_updated(family):
-    model = tiny.build(family)
+    model = tiny.build_for_upstream(family)
     native = oracle.native_cache(model, IDS)
     cache = KVCache.from_native(native, model, input_ids=IDS)
     expected = oracle.logits(model, torch.cat([IDS, MORE[:3]], 1))[:, -2:]

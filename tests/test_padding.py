@@ -101,7 +101,7 @@ def test_an_encoder(family, rows):
 @pytest.mark.parametrize("name", ["Bert", "Bart", "GPT2"] if tiny.released("3.4") else ["Bert", "Bart"])
 @pytest.mark.parametrize("rows", [("111111", "111000"), ("111111", "000111")])
 def test_a_classifier(name, rows):
-    model = tiny.build(name.lower(), getattr(transformers, name + "ForSequenceClassification"))
+    model = tiny.build_for_upstream(name.lower(), getattr(transformers, name + "ForSequenceClassification"))
     ids, mask = tiny.ids(2, 6), tiny.mask(*rows)
     ids[0, -1] = ids[1, rows[1].rindex("1")] = tiny.END
     output = compat.forward(model, ids, attention_mask=mask)

@@ -118,7 +118,7 @@ def test_the_last_token_is_counted_and_fed_on_the_next_use(family):
 
 @pytest.mark.parametrize("family", tiny.CACHING)
 def test_a_native_cache_is_taken_for_the_prefix(family):
-    model = tiny.build(family)
+    model = tiny.build_for_upstream(family)
     native, expected = oracle.native_cache(model, IDS[:, :6]), greedy_rows(model, IDS)
     counter = oracle.TokenCounter(model)
     for _ in range(2):

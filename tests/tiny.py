@@ -150,6 +150,11 @@ def build(family, model_class=None, **settings):
     return with_known_weights(model)
 
 
+def build_for_upstream(family, model_class=None):
+    """One whose own default cache works: 4.56 sizes that of BART's decoder by the depth of its encoder."""
+    return build(family, model_class, **({"encoder_layers": 3} if family == "bart" else {}))
+
+
 def with_known_weights(model):
     for name, weight in model.state_dict(keep_vars=True).items():
         if isinstance(weight, torch.nn.Parameter) and weight.requires_grad:

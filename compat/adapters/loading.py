@@ -15,7 +15,7 @@ from ..probes.loader import loader, takes_weights_in_memory
 from ..probes.versions import reads_pickles_safely, versions
 from . import tasks
 from .checkpoint import Checkpoint
-from .weights import is_pickle, read_weights, refuse_pickle, weight_files
+from .weights import is_pickle, read_weights, refuse_pickle, stored_names, weight_files
 
 # T5 was trained without this bias, but checkpoints carry random values for it, and releases to 3.5 add them.
 _T5_STRAY_BIAS = "EncDecAttention.relative_attention_bias"
@@ -64,6 +64,8 @@ def load_model(
         model, info = model_class.from_pretrained(checkpoint.name, output_loading_info=True, **kwargs)
     else:
         model, info = _from_weights(model_class, config, read_weights(checkpoint, files), wanted_dtype, kwargs)
+    if trust_remote_code and not pickles and hasattr(model, "get_expanded_tied_weights_keys"):
+        _tie_absent(model, stored_names(checkpoint, files))
     _check_loaded(model, info["missing_keys"], checkpoint, new_head=task is not None)
     if not hasattr(model, "generation_config"):  # before 4.26, these settings are kept on the config
         settings = checkpoint.json("generation_config.json") or {}
@@ -147,6 +149,14 @@ def _from_weights(
             torch.save(weights, os.path.join(folder, "pytorch_model.bin"))
             model, info = model_class.from_pretrained(folder, **options)
     return model if keyword else model.to(dtype), info
+
+
+def _tie_absent(model: Any, stored: set[str]) -> None:
+    """With remote code, 5.3 takes a tied weight for loaded, and leaves it as uninitialized memory."""
+    for target, source in model.get_expanded_tied_weights_keys(all_submodels=True).items():
+        if not any(target == name or target.endswith("." + name) for name in stored):
+            owner, _, attribute = target.rpartition(".")
+            setattr(model.get_submodule(owner), attribute, model.get_parameter_or_buffer(source))
 
 
 def _check_loaded(model: Any, missing: Iterable[str], checkpoint: Checkpoint, new_head: bool) -> None:

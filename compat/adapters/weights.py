@@ -66,6 +66,15 @@ def read_weights(checkpoint: Checkpoint, names: list[str]) -> dict[str, Tensor]:
     return weights
 
 
+def stored_names(checkpoint: Checkpoint, names: list[str]) -> set[str]:
+    """The names of the weights in these safetensors files."""
+    stored: set[str] = set()
+    for name in names:
+        with hub_package("safetensors").safe_open(str(checkpoint.file(name)), framework="np") as opened:
+            stored.update(opened.keys())
+    return stored
+
+
 def _read_safetensors(path: Path) -> dict[str, Tensor]:
     # safetensors' torch reader needs torch 1.10, and its NumPy reader knows no bfloat16.
     import numpy

@@ -157,8 +157,10 @@ def _cut_depth(values: dict[str, Any], needed: int) -> None:
         values["num_kv_shared_layers"], needed = needed, 2 * needed
     elif values.get("num_kv_shared_layers"):
         return
-    values.update({name: min(depth, needed) for name, depth in depths.items()})
-    values.update({name: values[name][:needed] for name in per_layer})
+    # The deeper of two stacks stays the deeper: 4.56 sizes a decoder's cache by its encoder.
+    cut = {depth: min(depth, needed + rank) for rank, depth in enumerate(sorted(set(depths.values())))}
+    values.update({name: cut[depth] for name, depth in depths.items()})
+    values.update({name: values[name][: cut[full]] for name in per_layer})
 
 
 def _is_ascending(items: list[Any]) -> bool:
