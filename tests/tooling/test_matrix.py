@@ -77,7 +77,7 @@ def nox(tmp_path):
         write_wheel(tmp_path, name, version)
     write_wheel(tmp_path, "torch", "2.13.0")
     write_wheel(tmp_path, "project", "1.0", "transformers")
-    (tmp_path / "noxfile.py").write_text((ROOT / "noxfile.py").read_text())
+    (tmp_path / "noxfile.py").write_text("from compat.matrix.sessions import add_sessions\nadd_sessions()\n")
     (tmp_path / "uv.toml").write_text('no-index = true\nfind-links = ["."]\n')
     (tmp_path / "show.py").write_text(
         "import sys; from importlib.metadata import version; print('ran', version('transformers'), sys.argv[1:])"
