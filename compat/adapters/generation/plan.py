@@ -57,7 +57,7 @@ class Plan(NamedTuple):
 def make_plan(model: Any, inputs: InputsLike | None, cache: Any, keywords: Mapping[str, Any]) -> Plan:
     inner = unwrap(model)
     profile, weights = profile_of(inner), weights_of(inner)
-    head = inner.get_output_embeddings()
+    head = inner.get_output_embeddings() or getattr(inner, "lm_head", None)  # early GPT-J does not own up to it
     if profile.route.causal is False or (head is None and not getattr(inner, "can_generate", bool)()):
         raise UnsupportedError(f"{profile.name} cannot generate: that needs a causal model with a language-model head.")
     options = resolve({name: value for name, value in keywords.items() if is_option(name)}, inner)
