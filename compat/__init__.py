@@ -8,12 +8,18 @@ from .errors import CompatError, InputError, UnsupportedError
 TYPE_CHECKING = False  # type checkers take this name as true; `typing` is slow to import
 if TYPE_CHECKING:
     from . import torch as torch
+    from . import transformers as transformers
     from .adapters.chat import encode_chat
+    from .adapters.description import Description, describe
     from .adapters.forward import forward
     from .adapters.generation.generate import GenerateOutput, generate
     from .adapters.generation.stream import Stream, stream
-    from .adapters.loading import load_model, load_tokenizer
+    from .adapters.keywords.call import call
+    from .adapters.loading.model import load_model
+    from .adapters.loading.tokenizer import load_tokenizer
+    from .adapters.native_caches import cache_length, update_cache
     from .adapters.output import ForwardOutput
+    from .adapters.structure import decoder_layers, language_model, layer_output
     from .adapters.text import decode, encode
     from .adapters.verification import Verification, verify
     from .cache.kvcache import KVCache
@@ -22,30 +28,33 @@ if TYPE_CHECKING:
     from .probes.profile import probe
     from .probes.versions import versions
 
-_HOMES = {
-    "ForwardOutput": "adapters.output",
-    "GenerateOutput": "adapters.generation.generate",
-    "Stream": "adapters.generation.stream",
-    "encode_chat": "adapters.chat",
-    "generate": "adapters.generation.generate",
-    "stream": "adapters.generation.stream",
-    "torch": "torch",
-    "KVCache": "cache.kvcache",
-    "as_inputs": "inputs",
-    "decode": "adapters.text",
-    "encode": "adapters.text",
-    "features": "probes.features",
-    "forward": "adapters.forward",
-    "load_model": "adapters.loading",
-    "load_tokenizer": "adapters.loading",
-    "probe": "probes.profile",
-    "Verification": "adapters.verification",
-    "verify": "adapters.verification",
-    "versions": "probes.versions",
+_MODULES = {
+    "adapters.chat": "encode_chat",
+    "adapters.description": "Description describe",
+    "adapters.forward": "forward",
+    "adapters.generation.generate": "GenerateOutput generate",
+    "adapters.generation.stream": "Stream stream",
+    "adapters.keywords.call": "call",
+    "adapters.loading.model": "load_model",
+    "adapters.loading.tokenizer": "load_tokenizer",
+    "adapters.native_caches": "cache_length update_cache",
+    "adapters.output": "ForwardOutput",
+    "adapters.structure": "decoder_layers language_model layer_output",
+    "adapters.text": "decode encode",
+    "adapters.verification": "Verification verify",
+    "cache.kvcache": "KVCache",
+    "inputs": "as_inputs",
+    "probes.features": "features",
+    "probes.profile": "probe",
+    "probes.versions": "versions",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+# Each with the libraries that it needs. They are not in `__all__`, where they would shadow the real packages.
+_SUBPACKAGES = {"torch": ("torch",), "transformers": ()}
 
 __all__ = [
     "CompatError",
+    "Description",
     "ForwardOutput",
     "GenerateOutput",
     "InputError",
@@ -54,16 +63,23 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "as_inputs",
+    "cache_length",
+    "call",
     "decode",
+    "decoder_layers",
+    "describe",
     "encode",
     "encode_chat",
     "features",
     "forward",
     "generate",
+    "language_model",
+    "layer_output",
     "load_model",
     "load_tokenizer",
     "probe",
     "stream",
+    "update_cache",
     "verify",
     "versions",
 ]
@@ -71,16 +87,17 @@ __all__ = [
 if not TYPE_CHECKING:  # hidden from type checkers, which would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _HOMES and name not in _SUBPACKAGES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
         if name not in ("versions", "features"):
-            import_module(".probes.installation", __name__).require_libraries(*["torch"] * (name == "torch"))
-        home = import_module("." + _HOMES[name], __name__)
-        value = globals()[name] = home if name == "torch" else getattr(home, name)
+            import_module(".probes.installation", __name__).require_libraries(*_SUBPACKAGES.get(name, ()))
+        if name in _SUBPACKAGES:
+            return import_module("." + name, __name__)
+        value = globals()[name] = getattr(import_module("." + _HOMES[name], __name__), name)
         return value
 
 
 def __dir__() -> "list[str]":
-    return sorted({*__all__, *_HOMES})
+    return sorted({*__all__, *_SUBPACKAGES})

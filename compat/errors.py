@@ -17,6 +17,10 @@ class UnsupportedError(CompatError):
     """This release or this model cannot do what was asked."""
 
 
+class UnsafePickleError(InputError, UnsupportedError):
+    """This torch cannot read a pickle safely, and no argument says that the file is trusted."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to end a message with: the nearest known word, or all of them."""
     import difflib

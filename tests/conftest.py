@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("oracle", "driving")
+pytest.register_assert_rewrite("oracle", "driving", "observing")

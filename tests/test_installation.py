@@ -81,6 +81,8 @@ def test_the_doctor_prints_each_feature_with_its_evidence(capsys):
 def test_every_public_name_loads_and_is_shown_to_type_checkers():
     tree = ast.parse((ROOT / "compat" / "__init__.py").read_text())
     imported = {alias.name for node in ast.walk(tree) if getattr(node, "level", 0) for alias in node.names}
-    assert imported == set(dir(compat)) == {*compat.__all__, "torch"}  # a star import must not replace torch
+    assert (
+        imported == set(dir(compat)) == {*compat.__all__, "torch", "transformers"}
+    )  # a star import must not replace torch
     assert all(getattr(compat, name) is not None for name in compat.__all__)
     assert not hasattr(compat, "foward")

@@ -187,3 +187,32 @@ def test_what_cannot_be_loaded_names_the_cause(tmp_path):
 def test_a_hub_client_that_is_too_old_says_what_to_do():
     with pytest.raises(UnsupportedError, match="upgrade huggingface_hub"):
         compat.load_model("distilbert/distilgpt2")
+
+
+@pytest.mark.skipif(tiny.released(before="4.33"), reason="Llama has no rope_theta yet")
+def test_a_5x_config_with_overrides_survives_saving_again(tmp_path):
+    model = tiny.build("llama", rope_theta=50.0)
+    (tmp_path / "again").mkdir()
+    save(tiny.build("llama"), tmp_path, rope_parameters={"rope_type": "default", "rope_theta": 50.0}, dtype="float16")
+    loaded = compat.load_model(tmp_path, dtype="float32", max_position_embeddings=30, output_hidden_states=True)
+    assert (loaded.config.max_position_embeddings, loaded.config.output_hidden_states) == (30, True)
+    loaded.save_pretrained(tmp_path / "again")
+    for each in (loaded, compat.load_model(tmp_path / "again")):
+        assert_close(oracle.logits(each, IDS), oracle.logits(model, IDS))
+
+
+@pytest.mark.parametrize(
+    ("family", "first", "before", "setting"),
+    [
+        ("gpt2", None, "4.12", {"scale_attn_by_inverse_layer_idx": True}),
+        ("llama", "4.28", "4.33", {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}),
+        ("llama", "4.28", "5", {"rope_parameters": {"rope_type": "from-the-future", "rope_theta": 10000.0}}),
+        ("mistral", "4.34", "4.48", {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}),
+        ("bert", "5", None, {"position_embedding_type": "relative_key"}),
+    ],
+)
+def test_a_setting_that_the_release_would_ignore_is_refused(tmp_path, family, first, before, setting):
+    if not tiny.released(first, before):
+        pytest.skip("this release follows the setting, or lacks the family")
+    with pytest.raises(UnsupportedError, match="would ignore"):
+        compat.load_model(save(tiny.build(family), tmp_path, **setting))

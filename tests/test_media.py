@@ -8,13 +8,14 @@ import tiny
 import torch
 import transformers
 from oracle import assert_close
+from samples import IMAGE, llava
 
 import compat
 from compat import InputError, UnsupportedError
 
 needs_whisper = pytest.mark.skipif(not tiny.present("whisper"), reason="this release has no Whisper")
 needs_llava = pytest.mark.skipif(tiny.released(before="4.47"), reason="LLaVA does not run on text alone yet")
-IMAGE, GREEDY = 60, {"max_new_tokens": 5, "eos_token_id": None}
+GREEDY = {"max_new_tokens": 5, "eos_token_id": None}
 TEXT = tiny.ids(2, 6) % 50 + 4
 IDS = torch.cat([TEXT[:, :2], torch.full((2, 4), IMAGE, dtype=torch.long), TEXT[:, 2:]], 1)
 
@@ -46,15 +47,6 @@ def test_whisper_tiny_is_told_its_language_and_task(options):
     assert output.sequences[0, :4].tolist() == [config.decoder_start_token_id, language, task, 50363]
     allowed = logits[3].index_fill(0, torch.tensor(config.suppress_tokens + config.begin_suppress_tokens), -1e9)
     assert output.new_tokens[0, 0] == allowed.argmax()
-
-
-def llava():
-    sizes = {"hidden_size": 16, "intermediate_size": 20, "num_hidden_layers": 2, "num_attention_heads": 2}
-    vision = transformers.CLIPVisionConfig(image_size=8, patch_size=4, **sizes)
-    config = transformers.LlavaConfig(
-        vision_config=vision, text_config=tiny.build("llama").config, image_token_index=IMAGE, image_seq_length=4
-    )
-    return tiny.with_known_weights(transformers.LlavaForConditionalGeneration(config))
 
 
 def seen(model, ids, pixels):

@@ -16,6 +16,7 @@ from ..errors import InputError, UnsupportedError
 from ..native.media import Media
 from ..native.past import Past, Source
 from ..native.state import Attention, Opaque, State, Trait
+from ..native.storage import from_bfloat16_bits
 from ..native.tokens import Tokens, if_padded
 from ..probes.installation import hub_package
 from ..probes.versions import versions
@@ -201,7 +202,7 @@ def _as_array(tensor: Tensor) -> Any:
 
 def _as_tensor(array: Any, is_bfloat16: bool) -> Tensor:
     if is_bfloat16:
-        return torch.from_numpy((array.astype("<i4") << 16).view("<f4")).to(torch.bfloat16)
+        return from_bfloat16_bits(array)
     return torch.from_numpy(array)
 
 

@@ -54,7 +54,7 @@ def examine() -> dict[str, Any]:
 
 
 def _add_model(report: dict[str, Any], arguments: argparse.Namespace) -> None:
-    from ..adapters.loading import load_model
+    from ..adapters.loading.model import load_model
     from ..adapters.verification import verify
 
     try:

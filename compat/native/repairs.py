@@ -12,7 +12,7 @@ from .outputs import Result
 
 
 def mend_t5_attentions(model: Any) -> None:
-    """Asked for attentions, T5 2.9 to 2.11 hands its later layers the first one's weights as their position bias."""
+    """Asked for attentions, T5 2.9 and 2.10 hands its later layers the first one's weights as their position bias."""
     for block in getattr(getattr(model, "decoder", None), "block", ())[:1]:
         block.register_forward_hook(lambda _, args, output: (*output[:4], output[-1], output[-1]))
 

@@ -35,3 +35,8 @@ def stack_pair(first: Tensor, second: Tensor) -> Tensor:
 def _storage(tensor: Tensor) -> Any:
     # torch 2.0 added untyped storage, and warns when the typed one is used.
     return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()  # type: ignore[no-untyped-call]
+
+
+def from_bfloat16_bits(array: Any) -> Tensor:
+    """NumPy has no bfloat16, so such numbers travel as 16-bit integers: the upper halves of float32."""
+    return torch.from_numpy((array.astype("<i4") << 16).view("<f4")).to(torch.bfloat16)

@@ -22,6 +22,14 @@ def unwrap(model: Any) -> Any:
     return inner
 
 
+def unwrap_if_wrapped(module: Any) -> Any:
+    """A layer, or a model in no wrapper, is given back as it is."""
+    children = module._modules
+    if "_orig_mod" in children or isinstance(module, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
+        return unwrap_if_wrapped(module._orig_mod if "_orig_mod" in children else module.module)
+    return unwrap(module) if "base_model" in children and hasattr(module, "peft_config") else module
+
+
 def has_virtual_tokens(model: Any) -> bool:
     """Whether a prompt-learning adapter is active."""
     return bool(getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False))

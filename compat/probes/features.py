@@ -56,6 +56,8 @@ class Features:
     """Whether `generate` resumes from a cache, the new tail and a `cache_position` tensor."""
     chat_template_returns_dict: _Feature[bool] = _Feature()
     """Whether `apply_chat_template` gives a mapping by default."""
+    attention_returns_cache: _Feature[bool] = _Feature()
+    """Whether Llama's layers expect their attention to return the cache, after its output and its weights."""
     list_index_is_tuple: _Feature[bool] = _Feature("torch")
     """Whether torch reads `x[[a, b]]`, with lists `a` and `b`, as `x[a, b]`."""
 

@@ -18,13 +18,15 @@ class Loader(NamedTuple):
     refuses_pickles: bool  # on a torch before 2.6, even trusted ones: from 4.52
     dtype_keyword: str | None
     token_keyword: str
+    takes_token: bool  # from 4.1
 
 
 @lru_cache(maxsize=None)
 def loader() -> Loader:
     config = transformers.GPT2Config()
-    parameters = inspect.signature(transformers.PreTrainedModel.from_pretrained).parameters
     utils = getattr(transformers, "utils", None)
+    fetch = getattr(utils, "cached_file", None) or transformers.file_utils.cached_path
+    parameters = inspect.signature(getattr(getattr(utils, "hub", None), "cached_files", fetch)).parameters
     # Where it finds safetensors unusable, as with torch before 1.10, upstream falls back on a pickle.
     is_usable = getattr(utils, "is_safetensors_available", lambda: True)
     return Loader(
@@ -32,6 +34,7 @@ def loader() -> Loader:
         refuses_pickles=hasattr(utils, "check_torch_load_is_safe"),
         dtype_keyword=next((name for name in ("dtype", "torch_dtype") if hasattr(config, name)), None),
         token_keyword="token" if "token" in parameters else "use_auth_token",
+        takes_token="token" in parameters or "use_auth_token" in parameters,
     )
 
 

@@ -84,3 +84,20 @@ def chat_template_returns_dict() -> Fact:
 
     result = isolated(apply)
     return Fact(isinstance(result, Mapping), f"apply_chat_template returned a {type(result).__name__}")
+
+
+def attention_returns_cache() -> Fact:
+    llama = getattr(transformers, "LlamaModel", None)
+    if llama is None:
+        return Fact(False, "this release has no Llama")
+    findings = Profile(llama, llama.config_class()).findings
+
+    def count() -> int:
+        counts = []
+        with twin_of(llama, findings.twin_config) as twin:
+            twin.layers[0].self_attn.register_forward_hook(lambda _, args, output: counts.append(len(output)))
+            twin(torch.zeros(1, 2, dtype=torch.long))
+        return counts[0]
+
+    found = isolated(count)
+    return Fact(found == 3, f"Llama's attention returned {found} values")

@@ -58,10 +58,21 @@ class Versions:
 versions = Versions()
 
 
+def transformers_release() -> Version:
+    """For looking up records. A nightly, a candidate or a local build counts as its release."""
+    return Version((versions.transformers or Version("0")).base_version)
+
+
 def reads_pickles_safely() -> bool:
     """Before 2.6, a pickle can run code even with `weights_only=True` (CVE-2025-32434). No probe can show safety."""
     torch = versions.torch
     return torch is not None and torch >= Version("2.6")
+
+
+def is_at_least(package: str, release: str) -> bool:
+    """For the stand-ins of upstream's own version checks."""
+    found = _version_of(package)
+    return found is not None and Version(found.base_version) >= Version(release)
 
 
 def _version_of(package: str) -> Version | None:

@@ -6,7 +6,7 @@ from typing import Any, Mapping
 
 from torch import Tensor
 
-from ...changes.generation import FIRST_RELEASE
+from ...changes.generate_options import FIRST_RELEASE
 from ...errors import InputError, UnsupportedError
 from ...probes.decoding import known_options
 from ...probes.versions import versions

@@ -8,11 +8,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, UnsupportedError
-from ..probes.installation import hub_package
+from ...errors import InputError, UnsupportedError
+from ...probes.installation import hub_package
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only", "proxies")
-_TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes"]
+_TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.jinja"]
 
 
 def _hub() -> Any:
@@ -65,9 +65,9 @@ class Checkpoint:
         except ValueError as error:
             raise InputError(f"{path} is not valid JSON: {error}") from error
 
-    def tokenizer_folder(self) -> str:
+    def tokenizer_folder(self, with_code: bool = False) -> str:
         root = self.name
         if not self.is_folder:
-            patterns = [os.path.join(self.subfolder, pattern) for pattern in _TOKENIZER_FILES]
+            patterns = [os.path.join(self.subfolder, pattern) for pattern in _TOKENIZER_FILES + ["*.py"] * with_code]
             root = _hub().snapshot_download(root, allow_patterns=patterns, **self.hub_options)
         return os.path.join(root, self.subfolder)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import transformers
 
-from ..errors import InputError, UnsupportedError, suggestion
-from ..probes.versions import versions
+from ...errors import InputError, UnsupportedError, suggestion
+from ...probes.versions import versions
 
 
 class _Task(NamedTuple):

@@ -1,0 +1,1 @@
+"""`call`: keywords in the spelling that the installed release takes."""

@@ -1,0 +1,1 @@
+"""Reading checkpoints that any release has saved."""

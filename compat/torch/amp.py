@@ -1,0 +1,124 @@
+"""Mixed precision."""
+
+from __future__ import annotations
+
+from functools import partial, wraps
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from ..errors import UnsupportedError
+from ..probes.versions import versions
+from .modes import Unchanged
+
+Function = Callable[..., Any]
+_CUDA_AMP: Any = getattr(torch.cuda, "amp", None)  # with autocast from 1.6
+
+
+def autocast(
+    device_type: str, dtype: torch.dtype | None = None, enabled: bool = True, cache_enabled: bool | None = None
+) -> Any:
+    """`torch.autocast`. Where torch would only warn and compute in full precision, this raises."""
+    if not enabled:
+        return _switched_off(device_type)
+    asked = f"autocast on {device_type!r}" + (f" to {dtype}" if dtype else "")
+    if not hasattr(torch, "autocast"):
+        if device_type == "cuda" and _has_cuda_amp() and dtype in (None, torch.float16) and cache_enabled is not False:
+            return _CUDA_AMP.autocast()
+        raise UnsupportedError(f"torch {versions.torch} has no {asked}. Use torch 1.10 or later.")
+    if device_type == "cpu" and dtype == torch.float16 and not _casts_to_half_on_cpu():
+        raise UnsupportedError(f"torch {versions.torch} has no {asked}. Use bfloat16, or torch 2.2 or later.")
+    # torch 1.10 reads None as a value, not as the default.
+    options = {name: value for name, value in (("dtype", dtype), ("cache_enabled", cache_enabled)) if value is not None}
+    if not _has_autocast_for(device_type):
+        raise UnsupportedError(f"torch {versions.torch} has no {asked}.")
+    return torch.autocast(device_type, **options)  # type: ignore[arg-type]
+
+
+def _has_cuda_amp() -> bool:
+    return hasattr(_CUDA_AMP, "autocast")
+
+
+def _has_autocast_for(device_type: str) -> bool:
+    is_available = getattr(getattr(torch, "amp", None), "is_autocast_available", None)
+    return bool(is_available(device_type)) if is_available else device_type in ("cpu", "cuda", "xpu", "hpu", "xla")
+
+
+def _casts_to_half_on_cpu() -> bool:
+    try:
+        torch.ones(1, 1, dtype=torch.float16, device="cpu").mm(torch.ones(1, 1, dtype=torch.float16, device="cpu"))
+    except RuntimeError:  # "not implemented for 'Half'"
+        return False
+    return True
+
+
+def _switched_off(device_type: str) -> Any:
+    if hasattr(torch, "autocast"):
+        return torch.autocast(device_type, enabled=False) if _has_autocast_for(device_type) else Unchanged()
+    return _CUDA_AMP.autocast(False) if device_type == "cuda" and _has_cuda_amp() else Unchanged()
+
+
+def custom_fwd(fwd: Function | None = None, *, device_type: str, cast_inputs: torch.dtype | None = None) -> Any:
+    """For the `forward` of an autograd function. Under autocast, `cast_inputs` casts its tensors and suspends it."""
+    if fwd is None:
+        return partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+    if _has_device_decorators():
+        return torch.amp.custom_fwd(fwd, device_type=device_type, cast_inputs=cast_inputs)
+    if device_type == "cuda" and _has_cuda_amp():
+        return _CUDA_AMP.custom_fwd(fwd, cast_inputs=cast_inputs)
+    _require_cpu(device_type)
+
+    @wraps(fwd)
+    def forward(context: Any, *args: Any) -> Any:
+        dtype = _cpu_autocast_dtype()
+        context.compat_autocast_dtype = None if cast_inputs else dtype
+        if dtype is None or cast_inputs is None:
+            return fwd(context, *args)
+        with autocast("cpu", enabled=False):
+            return fwd(context, *_cast(args, cast_inputs))
+
+    return forward
+
+
+def custom_bwd(bwd: Function | None = None, *, device_type: str) -> Any:
+    """For the `backward` of an autograd function: it runs under the autocast that its `forward` had."""
+    if bwd is None:
+        return partial(custom_bwd, device_type=device_type)
+    if _has_device_decorators():
+        return torch.amp.custom_bwd(bwd, device_type=device_type)
+    if device_type == "cuda" and _has_cuda_amp():
+        return _CUDA_AMP.custom_bwd(bwd)
+    _require_cpu(device_type)
+
+    @wraps(bwd)
+    def backward(context: Any, *gradients: Any) -> Any:
+        dtype = context.compat_autocast_dtype
+        with autocast("cpu", dtype, enabled=dtype is not None):
+            return bwd(context, *gradients)
+
+    return backward
+
+
+def _has_device_decorators() -> bool:
+    return hasattr(getattr(torch, "amp", None), "custom_fwd")
+
+
+def _require_cpu(device_type: str) -> None:
+    """Or CUDA on a torch with no autocast, where there is nothing to follow."""
+    if device_type not in ("cpu", "cuda"):
+        raise UnsupportedError(f"torch {versions.torch} cannot follow autocast on {device_type!r}. Use 2.4 or later.")
+
+
+def _cpu_autocast_dtype() -> torch.dtype | None:
+    is_on = hasattr(torch, "autocast") and torch.is_autocast_cpu_enabled()
+    return torch.get_autocast_cpu_dtype() if is_on else None
+
+
+def _cast(value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, Tensor):
+        is_eligible = value.is_floating_point() and value.device.type == "cpu" and value.dtype != torch.float64
+        return value.to(dtype) if is_eligible else value
+    if isinstance(value, dict):
+        return {key: _cast(item, dtype) for key, item in value.items()}
+    return type(value)(_cast(item, dtype) for item in value) if type(value) in (list, tuple) else value
