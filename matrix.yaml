@@ -5,7 +5,7 @@ cells:
   - {transformers: 2.9.1, torch: 1.5.1, why: GPT-2 keeps only the last token after a cache}
   - {transformers: 3.5.1, why: "named outputs are optional, and BART's cache is dicts"}
   - {transformers: 4.12.5, why: tuple caches and no safetensors}
-  - {transformers: 4.30.2, why: Bloom folds batch and heads}
+  - {transformers: 4.30.2, torch: 1.12.1, why: Bloom folds batch and heads}
   - {transformers: 4.36.2, why: Llama with SDPA is wrong after left padding}
   - {transformers: 4.41.2, why: "Mistral's window is one too wide, and Jamba makes no cache of its own"}
   - {transformers: 4.46.3, why: cache objects are modules}

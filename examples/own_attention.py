@@ -31,8 +31,9 @@ class Attention(nn.Module):
 
         slots = torch.arange(keys.shape[2], device=keys.device)
         visible = slots <= slots[seen : seen + count, None]
-        if attention_mask is not None:  # boolean or additive, and on some releases wider than the keys
-            given = attention_mask[..., : keys.shape[2]]
+        if attention_mask is not None:  # boolean or additive, often wider than the keys, and on 4.38 square
+            first = 0 if attention_mask.shape[2] == count else seen
+            given = attention_mask[:, :, first : first + count, : keys.shape[2]]
             visible = visible & (given if given.dtype == torch.bool else given == 0)
         groups = self.shape.num_heads // self.shape.num_kv_heads
         keys, values = (tensor.repeat_interleave(groups, 1) for tensor in (keys, values))

@@ -29,7 +29,7 @@ def _outcome(name, left, modules):
     try:
         if all(find(name, module) is not ABSENT for module in left):
             return "resolves"
-    except ImportError:
+    except (ImportError, NameError):  # without mistral-common, 5.0 to 5.14 raise the second
         return "resolves, once an optional package is installed"
     text = advice(name, modules)
     return {None: "neither", NO_SUCCESSOR: "explained: internal, with no successor"}.get(text, "explained: what to use")

@@ -88,14 +88,12 @@ def main(folder):
     write("names", names)
     write("settings", settings)
     write("releases", {package: " ".join(map(str, found)) for package, found in releases.items()})
-    # Fresh interpreters, which read the new files.
     newest = releases["transformers"][-1]
-    if newest != newest_known:
+    if newest != newest_known:  # in a fresh interpreter, which reads the new files
         subprocess.run([sys.executable, "-m", "compat", "changes", str(newest_known), str(newest)], check=True)
     else:
         print(f"There is no release after {newest}.")
-    return subprocess.run([sys.executable, Path(__file__).with_name("name_coverage.py")]).returncode
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    main(Path(sys.argv[1]))

@@ -24,6 +24,12 @@ CORE = (
     "resuming",
     "files",
     "editing",
+    "imports",
+    "stand_ins",
+    "call",
+    "describe",
+    "own_layers",
+    "tokenizer_files",
 )
 # These start another interpreter or take a real model, which is slow and adds nothing about the release.
 LEFT_OUT = "not side_effects and not compiled and not a_file_resumes and not stop_strings"
@@ -41,7 +47,9 @@ class Tally:
 def main():
     tally = Tally()
     files = [f"tests/test_{name}.py" for name in CORE]
-    status = pytest.main([*files, "-k", LEFT_OUT, "--tb=no", "-Wignore", *sys.argv[1:]], plugins=[tally])
+    status = pytest.main(
+        [*files, "tests/changes", "-k", LEFT_OUT, "--tb=no", "-Wignore", *sys.argv[1:]], plugins=[tally]
+    )
     result = {
         "transformers": str(compat.versions.transformers),
         "torch": compat.versions.torch.base_version,

@@ -55,7 +55,7 @@ def test_two_steps_of_a_trainer(tmp_path, spelling, keyword):
         ({"warmup_ratio": 0.25}, 25),
         ({"warmup_steps": 0.25}, 25),
         ({"warmup_ratio": 1.0}, 100),
-        ({"warmup_steps": 1}, 1),
+        ({"warmup_steps": 2.0}, 2),
         ({"warmup_steps": 7, "warmup_ratio": 0.25}, 7),
         ({"warmup_steps": 0, "warmup_ratio": 0.25}, 25),
     ],
@@ -90,7 +90,7 @@ def test_an_effect_that_cannot_be_kept_is_an_error(tmp_path):
     assert arguments(tmp_path, logging_dir="logs", adafactor=False).output_dir == str(tmp_path)
 
 
-@pytest.mark.skipif(tiny.released(before="4.38"), reason="accelerator_config is later")
+@pytest.mark.skipif(tiny.released(before="4.39"), reason="accelerator_config does not take them yet")
 def test_flags_that_became_values(tmp_path):
     found = arguments(tmp_path, adafactor=True, split_batches=True)
     assert (found.optim, found.accelerator_config.split_batches) == ("adafactor", True)
@@ -103,6 +103,8 @@ def test_from_pretrained(tmp_path, dtype, token, owner):
     tiny.build("gpt2").save_pretrained(str(tmp_path))
     load = functools.partial(call, getattr(transformers, owner).from_pretrained, str(tmp_path))
     for keywords, first in (({dtype: torch.float64}, "4.9"), ({token: "unused"}, "4.1")):
+        if owner == "AutoModel" and dtype in keywords and tiny.released("4.9", "4.10"):
+            continue  # its auto classes fail on any dtype
         if tiny.released(first):
             assert next(load(**keywords).parameters()).dtype == keywords.get(dtype, torch.float32)
         else:

@@ -14,6 +14,7 @@ from driving import ROOT, continued, step
 from oracle import assert_close
 
 from compat import InputError, KVCache, UnsupportedError
+from compat.testing import tiny_model
 
 IDS = tiny.prompts(2, 9)
 MASK = tiny.mask("111111111", "001111111")
@@ -48,7 +49,7 @@ def test_version_1_files_of_other_releases(name):
     if not tiny.present(family):
         assert KVCache.load(FIXTURES[name]).length == 6
         return
-    model, cache = tiny.build(family, **tiny.SAME_EVERYWHERE.get(family, {})), KVCache.load(FIXTURES[name])
+    model, cache = tiny_model(family), KVCache.load(FIXTURES[name])
     counter = oracle.TokenCounter(model)
     output = step(model, IDS[:, 6:], cache)
     if family in tiny.CACHING and cache.layers:  # T5 has none to save on 2.8

@@ -3,13 +3,17 @@
 import json
 import runpy
 
+import oracle
 import pytest
 import tiny
 import torch
 from driving import ROOT, step
 from oracle import assert_close
+from test_families import FAMILIES
 
 import compat
+from compat.changes import CHANGES
+from compat.testing import tiny_model
 
 REFERENCE = json.loads((ROOT / "tests" / "data" / "reference.json").read_text())
 SCORES = REFERENCE["distilgpt2"]["log_probabilities"]
@@ -46,7 +50,7 @@ def test_t5_small():
 
 @pytest.mark.parametrize("family", [*tiny.CAUSAL, "bert"])
 def test_tiny_models(family):
-    model, ids = tiny.build(family, **tiny.SAME_EVERYWHERE.get(family, {})), tiny.ids(1, 9)
+    model, ids = tiny_model(family), tiny.ids(1, 9)
     output = step(model, ids) if family == "bert" else step(model, ids[:, 5:], step(model, ids[:, :5]).cache)
     assert_close(output.last_logits[0], torch.tensor(REFERENCE["tiny"][family]), 5e-5)
 
@@ -56,3 +60,31 @@ def test_token_ids(name):
     tokenizer, case = compat.load_tokenizer(name), REFERENCE["tokenizers"][name]
     assert {text: compat.encode(tokenizer, text)["input_ids"][0].tolist() for text in case["ids"]} == case["ids"]
     assert compat.encode(tokenizer, "One", text_pair="Two more")["input_ids"].tolist() == [case["pair"]]
+
+
+# Where these hold, a release's own forward is wrong.
+FAULTS = {"mistral": ("mistral-window", "mistral-window-first")}
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "bert", "roberta"])
+@torch.no_grad()
+def test_every_family_across_the_matrix(family, tiny_model, same_everywhere):
+    model, ids = tiny_model(family, attn_implementation="eager"), tiny.ids(1, 9)
+    output = step(model, ids) if "bert" in family else step(model, ids[:, 5:], step(model, ids[:, :5]).cache)
+    assert_close(output.last_logits, oracle.logits(model, ids)[:, -1])
+    faults = [change for change in CHANGES.values() if change.id in FAULTS.get(family, ())]
+    if not any(change.holds_on(tiny.RELEASE) == bool(change.until) for change in faults):
+        same_everywhere(output.last_logits)
+
+
+def test_the_tiny_tokenizer_across_the_matrix(tiny_tokenizer, same_everywhere):
+    ids = same_everywhere(compat.encode(tiny_tokenizer, ["the ferry left, at 5.", "on\nA"]))["input_ids"]
+    assert compat.decode(tiny_tokenizer, ids[0]) == "the ferry left, at 5."
+    assert ids[1, :4].tolist() == [59, 5, 0, tiny.PAD]
+    assert len(tiny_tokenizer) == tiny.VOCABULARY
+    if tiny.released("4.34"):
+        chat = compat.encode_chat(tiny_tokenizer, [{"role": "user", "content": "hi"}], add_generation_prompt=True)
+        assert (
+            compat.decode(tiny_tokenizer, same_everywhere(chat)["input_ids"][0]).replace(" ", "")
+            == "<s>user:hi</s>assistant:"
+        )

@@ -25,7 +25,7 @@ def with_own_attention(model):
 
 def static_cache(model):
     sized = {"max_batch_size": 2, "max_cache_len": 12, "device": "cpu", "dtype": torch.float32}
-    return transformers.StaticCache(model.config, **({"max_cache_len": 12} if tiny.released("4.56") else sized))
+    return transformers.StaticCache(config=model.config, **({"max_cache_len": 12} if tiny.released("4.56") else sized))
 
 
 @needs_objects
@@ -34,8 +34,9 @@ def static_cache(model):
 def test_a_hand_written_attention_layer(attention):
     model = tiny.build("llama", rope_theta=50.0, attn_implementation=attention)
     own, cache = with_own_attention(model), transformers.DynamicCache()
-    pieces = [compat.call(own, IDS[:, a:b], cache=cache, use_cache=True).logits for a, b in ((0, 5), (5, 8), (8, 9))]
-    assert_close(torch.cat(pieces, 1), oracle.logits(model, IDS))
+    for start, end in ((0, 5), (5, 8), (8, 9)):
+        logits, cache = compat.call(own, IDS[:, start:end], cache=cache, use_cache=True)[:2]
+        assert_close(logits, oracle.logits(model, IDS)[:, start:end])
     assert compat.cache_length(cache) == 9
     mask = tiny.mask("111111111", "000111111")
     tokens = own.generate(IDS, attention_mask=mask, max_new_tokens=4, min_new_tokens=4, eos_token_id=None)

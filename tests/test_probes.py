@@ -70,6 +70,10 @@ def test_chat_template_returns_dict():
     assert features.chat_template_returns_dict == isinstance(result, Mapping) == released("5")
 
 
+def test_attention_returns_cache():
+    assert features.attention_returns_cache == released("4.28", before="4.48")
+
+
 def test_list_index_is_tuple():
     grid = torch.arange(9).view(3, 3)
     assert features.list_index_is_tuple == (grid[[[0, 1], [1, 2]]].tolist() == [1, 5])

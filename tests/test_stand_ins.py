@@ -93,6 +93,7 @@ def test_prune_layer(kind, dim):
     assert torch.equal(layer.weight, before.weight)
 
 
+@pytest.mark.skipif(tiny.released("4.35", "4.36"), reason="upstream's own are broken here")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_masks(dtype):
     low, mask = torch.finfo(dtype).min, tiny.mask("011", "110")
@@ -136,7 +137,7 @@ def test_small_helpers(name, first, arguments, expected):
 
 def test_a_wrong_device_map_and_the_torch_flags():
     for check in both("assert_device_map"):
-        with pytest.raises(ValueError, match=r"(?i)block|layers"):
+        with pytest.raises((ValueError, AssertionError), match=r"(?i)block|layers"):
             check({0: [0, 0]}, 2)
     ours, theirs = both("is_torch_greater_or_equal_than_1_12")
     assert ours == theirs == hasattr(torch.backends, "mps")

@@ -49,7 +49,7 @@ def describe(model_or_config: Any) -> Description:
     if model is not None and not hasattr(config, "convert_rope_params_to_dict"):
         values.pop("rope_parameters", None)  # a 4.x model runs without them, whatever its config has picked up
     rope = copy.deepcopy(read_rope(values))
-    heads, hidden = _number(values, settings.HEADS), _number(values, settings.HIDDEN)
+    heads, hidden = _number(values, settings.HEADS), _number(values, (*settings.HIDDEN, "n_embed"))
     window = _sliding_window(values)
     return Description(
         num_layers=_number(values, settings.LAYERS),

@@ -33,7 +33,7 @@ def cache_length(native: Any, layer: int | None = None) -> int:
     if slots is None:
         return int(own.get_seq_length() if layer is None else own.get_seq_length(layer))
     filled = int(slots[0, 0].any(-1).sum())
-    if filled == slots.shape[2]:
+    if filled == slots.shape[2] and _slides(own, slots):
         raise UnsupportedError(
             f"With {versions}, a {type(own).__name__} does not count past its window. Use the cache_position that the "
             "layer is given, and pass it to compat.update_cache."
@@ -65,7 +65,8 @@ def update_cache(
             start = cache_length(own, layer)
             cache_position = torch.arange(start, start + keys.shape[2], device=keys.device)
         slots = _uncounted_slots(own, layer)
-        extra = [{"cache_position": cache_position, "sliding_window": None if slots is None else slots.shape[2]}]
+        window = slots.shape[2] if slots is not None and _slides(own, slots) else None
+        extra = [{"cache_position": cache_position, "sliding_window": window}]
     all_keys, all_values = own.update(keys, values, layer, *extra)
     return all_keys, all_values
 
@@ -83,6 +84,13 @@ def _uncounted_slots(native: Any, layer: int) -> Any:
         return own.keys if getattr(own, "is_sliding", False) and not hasattr(own, "cumulative_length") else None
     is_fixed = any(owner.__name__ in _FIXED_WINDOWS for owner in type(native).__mro__)
     return native.key_cache[layer] if is_fixed and layer < len(native.key_cache) else None
+
+
+def _slides(native: Any, slots: Tensor) -> bool:
+    """A hybrid cache from before 4.54 also has full layers, which are its longest."""
+    if hasattr(native, "layers") or type(native).__name__ == "SlidingWindowCache":
+        return True
+    return bool(slots.shape[2] < native.max_cache_len)
 
 
 def _tuple_length(layers: Any, layer: int) -> int:

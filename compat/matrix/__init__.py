@@ -1,6 +1,6 @@
 """From `matrix.yaml` to nox sessions, one for each set of real installs. Never imports torch."""
 
 from .cells import Cell, Matrix
-from .reading import read_matrix
+from .planning import read_matrix
 
 __all__ = ["Cell", "Matrix", "read_matrix"]

@@ -1,37 +1,62 @@
-"""Releases that are newer than compat's records. uv is asked, so they come from the index that it installs from."""
+"""Releases that compat's records lack. uv is asked, so they come from the index that it installs from."""
 
 from __future__ import annotations
 
+import json
+import os
 import subprocess
-from functools import lru_cache
 
 from packaging.version import Version
-from uv import find_uv_bin
 
 from ..changes.releases import recorded_releases
 from ..errors import UnsupportedError
 
 # So that no release is hidden for needing a later Python than the one that runs this. torch's wheels name theirs.
 _LATE_PYTHON = {"transformers": "3.99", "torch": "3.14"}
+# `nox -j` reads the noxfile again in each child. They must all see one answer, and need not ask for it again.
+_ANSWERS = "COMPAT_MATRIX_INDEX"
 
 
-@lru_cache(maxsize=None)
-def offered_releases(package: str) -> tuple[Version, ...]:
+class IndexUnreachable(UnsupportedError):
+    """uv could not ask the package index."""
+
+
+def offered_releases(package: str, folder: str = ".") -> tuple[Version, ...]:
     """The recorded releases and every later one, oldest first, without yanked ones and pre-releases."""
     recorded = recorded_releases(package)
     later: list[Version] = []
-    while found := newest(package, f">{recorded[-1]}" + (f",<{later[0]}" if later else ""), _LATE_PYTHON[package]):
+    while found := newest(package, f">{recorded[-1]}" + (f",<{later[0]}" if later else ""), folder):
         later.insert(0, found)
     return (*recorded, *later)
 
 
-def newest(package: str, specifier: str, python: str) -> Version | None:
-    requirement = package + specifier
-    options = ["--no-deps", "--no-header", "--no-annotate", "--color=never", "--prerelease=disallow"]
-    command = [find_uv_bin(), "pip", "compile", "-", *options, f"--python-version={python}"]
-    done = subprocess.run(command, input=requirement, capture_output=True, text=True)
+def newest(package: str, specifier: str, folder: str, python: str | None = None) -> Version | None:
+    """uv reads its settings from `folder`. A yanked release counts only for `==`."""
+    question = [package + specifier, python or _LATE_PYTHON[package], os.path.abspath(folder)]
+    answers = json.loads(os.environ.get(_ANSWERS, "{}"))
+    key = " ".join(question)
+    if key not in answers:
+        answers[key] = _ask(*question)
+        os.environ[_ANSWERS] = json.dumps(answers)
+    return answers[key] and Version(Version(answers[key]).public)
+
+
+def _ask(requirement: str, python: str, folder: str) -> str | None:
+    from uv import find_uv_bin
+
+    options = [
+        "--no-deps",
+        "--no-header",
+        "--no-annotate",
+        "--color=never",
+        "--no-python-downloads",
+        f"--python-version={python}",
+    ]
+    prereleases = "--prerelease=" + ("explicit" if "<=" in requirement else "disallow")
+    command = [find_uv_bin(), "pip", "compile", "-", prereleases, *options]
+    done = subprocess.run(command, input=requirement, capture_output=True, text=True, cwd=folder)
     if done.returncode == 0:
-        return Version(Version(done.stdout.partition("==")[2]).public)
-    if "No solution found" in done.stderr:
+        return done.stdout.partition("==")[2].split()[0]
+    if "No solution found" in done.stderr and "network was disabled" not in done.stderr:
         return None
-    raise UnsupportedError(f"The package index could not be asked for {requirement}:\n{done.stderr.strip()}")
+    raise IndexUnreachable(f"the package index could not be asked for {requirement}:\n{done.stderr.strip()}")

@@ -1,113 +1,144 @@
-"""`matrix.yaml`, read as text: YAML's own typing would turn 4.30 into 4.3."""
+"""What `matrix.yaml` asks for, before any release is looked up."""
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import yaml
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from ..errors import InputError, suggestion
-from .cells import LATEST, Cell, Matrix
+from .document import error, items, mapping, read_document, text
+from .picking import PICKS
 
-MAX_BYTES = 1_000_000
-_VERSION = re.compile(r"v?(\d+\.\d+(\.\d+((a|b|rc|\.post|\.dev)\d+)?)?)", re.IGNORECASE)
-_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+LATEST = "latest"
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_GIT = re.compile(r"main|git:\w[\w./-]*|git\+(https?|ssh|file)://[^\s;#]+", re.ASCII)
+_SHELL_WORDS = ("&&", "||", "|", ";", ">", ">>", "<", "&", "2>&1")
 
 
-def read_matrix(path: str | os.PathLike[str] = "matrix.yaml") -> Matrix:
-    file = Path(path)
-    if not file.is_file():
-        raise InputError(f"{file} does not exist.")
-    if file.stat().st_size > MAX_BYTES:
-        raise InputError(f"{file} is larger than the limit of 1 MB.")
-    try:
-        with file.open("rb") as stream:
-            root = yaml.compose(stream, yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{file} is not valid YAML: {error}") from error
+class Wanted(NamedTuple):
+    value: Version | SpecifierSet | str
+    """A release or a minor, a range, or text: LATEST or a git ref."""
+    node: yaml.Node
+
+
+class Entry(NamedTuple):
+    transformers: list[Wanted]
+    torch: list[Wanted]
+    python: list[Version]
+    pick: str
+    why: str
+    optional: bool
+    os: tuple[str, ...]
+    node: yaml.Node
+
+
+class Request(NamedTuple):
+    install: tuple[str, ...]
+    run: tuple[str, ...]
+    entries: list[Entry]
+
+
+def read_request(file: Path) -> Request:
+    root = read_document(file)
     if root is None:
         raise InputError(f"{file} is empty; it needs a list of cells.")
-    top = _mapping(root, ("install", "run", "cells"), required="cells")
-    cells: dict[str, Cell] = {}
-    for node in _items(top["cells"], "cells"):
-        cell = _cell(node)
-        if cells.setdefault(cell.id, cell) is not cell:
-            raise _error(node, f"the cell {cell.id} is listed twice.")
-    return Matrix(
-        install=_words(top["install"], "install") if "install" in top else (".",),
+    top = mapping(root, ("install", "run", "os", "cells"), required="cells")
+    runners = _runners(top["os"]) if "os" in top else ("ubuntu-latest",)
+    return Request(
+        install=_install(top["install"]) if "install" in top else (".",),
         run=_command(top["run"]) if "run" in top else ("pytest",),
-        cells=tuple(cells.values()),
+        entries=[_entry(node, runners) for node in items(top["cells"], "cells")],
     )
 
 
-def _cell(node: yaml.Node) -> Cell:
-    entries = _mapping(node, ("transformers", "torch", "python", "why", "optional"), required="transformers")
-    values: dict[str, Any] = {}
-    for key, value in entries.items():
-        text = _text(value, key)
-        if key == "optional":
-            if text.lower() not in _BOOLEANS:
-                raise _error(value, f"optional must be true or false, not {text!r}.")
-            values[key] = _BOOLEANS[text.lower()]
-        elif key == "why":
-            values[key] = text
-        elif text.lower() == LATEST and key != "python":
-            values[key] = LATEST
-        else:
-            version = _VERSION.fullmatch(text)
-            if version is None:
-                raise _error(
-                    value, f"{key} must be a minor release or an exact one, such as 3.11 or 4.30.2, not {text!r}."
-                )
-            values[key] = version[1]
-    return Cell.fitted(**values)
+def _entry(node: yaml.Node, runners: tuple[str, ...]) -> Entry:
+    keys = ("transformers", "torch", "python", "pick", "why", "optional", "os")
+    given = {"transformers": node} if isinstance(node, yaml.ScalarNode) else mapping(node, keys, "transformers")
+
+    def wanted(key: str) -> list[Wanted]:
+        return [Wanted(_version(item, key), item) for item in items(given[key], key)] if key in given else []
+
+    def choice(key: str, choices: tuple[str, ...], default: str) -> str:
+        word = text(given[key], key).lower() if key in given else default
+        if word not in choices:
+            raise error(given[key], f"{key} cannot be {word!r}. {suggestion(word, choices)}")
+        return word
+
+    return Entry(
+        transformers=wanted("transformers"),
+        torch=wanted("torch"),
+        python=[_python(item) for item in items(given["python"], "python")] if "python" in given else [],
+        pick=choice("pick", PICKS, "changes"),
+        why=" ".join(text(given["why"], "why").split()) if "why" in given else "",
+        optional=_BOOLEANS[choice("optional", tuple(_BOOLEANS), "false")],
+        os=_runners(given["os"]) if "os" in given else runners,
+        node=node,
+    )
+
+
+def _version(node: yaml.Node, package: str) -> Version | SpecifierSet | str:
+    word = text(node, package)
+    if word.lower() == LATEST:
+        return LATEST
+    if package == "transformers" and _GIT.fullmatch(word):
+        return word
+    try:
+        one = re.fullmatch(
+            r"(?:==\s*)?(v?\d+\.\d+(?:\.\d\w*(?:\.(?:post|dev)\d+)?)?)(?:\.[*x])?", word, re.I | re.ASCII
+        )
+        return Version(one[1]) if one else SpecifierSet(word)
+    except (InvalidVersion, InvalidSpecifier):
+        forms = 'a release such as 4.30 or 4.30.2, a range such as ">=4.45,<5", latest, main or git:REF'
+        forms = (
+            forms if package == "transformers" else 'a release such as 2.6 or 2.6.0, a range such as ">=2.4", or latest'
+        )
+        raise error(node, f"{package} must be {forms}, not {word!r}.") from None
+
+
+def _python(node: yaml.Node) -> Version:
+    word = text(node, "python")
+    if not re.fullmatch(r"v?3\.\d+(\.\d+)?", word, re.ASCII):
+        raise error(node, f"python must be a release such as 3.11, not {word!r}.")
+    return Version(word)
+
+
+def _runners(node: yaml.Node) -> tuple[str, ...]:
+    runners = []
+    for item in items(node, "os"):
+        word = text(item, "os")
+        if not re.fullmatch(r"\w[\w.-]*", word, re.ASCII):
+            raise error(item, f"os must be the label of a runner, such as ubuntu-latest, not {word!r}.")
+        plain = {"linux": "ubuntu", "ubuntu": "ubuntu", "macos": "macos", "windows": "windows"}.get(word.lower())
+        runners.append(f"{plain}-latest" if plain else word)
+    return tuple(dict.fromkeys(runners))
+
+
+def _install(node: yaml.Node) -> tuple[str, ...]:
+    words: list[str] = []
+    for item in [] if isinstance(node, yaml.SequenceNode) and not node.value else items(node, "install"):
+        word = text(item, "install")
+        words += _split(item, "install") if word.startswith("-") else [word]  # such as -r requirements.txt
+    return tuple(words)
 
 
 def _command(node: yaml.Node) -> tuple[str, ...]:
     if isinstance(node, yaml.SequenceNode):
-        return _words(node, "run")
-    text = _text(node, "run")
+        return tuple(text(item, "run") for item in items(node, "run"))
+    written = text(node, "run")
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "quoted", written, flags=re.DOTALL).replace("\\\n", " ")
+    if "\n" in unquoted or any(word in _SHELL_WORDS for word in unquoted.split()):
+        raise error(node, "run is one command, and no shell reads it. Put several in a script, and run that.")
+    return tuple(_split(node, "run"))
+
+
+def _split(node: yaml.Node, key: str) -> list[str]:
     try:
-        return tuple(shlex.split(text))
-    except ValueError as error:
-        raise _error(node, f"run cannot be split into words: {error}.") from error
-
-
-def _words(node: yaml.Node, key: str) -> tuple[str, ...]:
-    return tuple(_text(item, key) for item in (_items(node, key) if isinstance(node, yaml.SequenceNode) else [node]))
-
-
-def _mapping(node: yaml.Node, keys: tuple[str, ...], required: str) -> dict[str, yaml.Node]:
-    if not isinstance(node, yaml.MappingNode):
-        raise _error(node, f"expected '{required}: ...' here.")
-    entries = {}
-    for key_node, value in node.value:
-        key = _text(key_node, "a key")
-        if key not in keys:
-            raise _error(key_node, f"there is no key {key!r}. {suggestion(key, keys)}")
-        if key in entries:
-            raise _error(key_node, f"the key {key!r} is repeated.")
-        entries[key] = value
-    if required not in entries:
-        raise _error(node, f"the key {required!r} is missing.")
-    return entries
-
-
-def _items(node: yaml.Node, key: str) -> list[yaml.Node]:
-    if not isinstance(node, yaml.SequenceNode) or not node.value:
-        raise _error(node, f"{key} must be a list with at least one entry.")
-    return list(node.value)
-
-
-def _text(node: yaml.Node, what: str) -> str:
-    if not isinstance(node, yaml.ScalarNode) or not node.value.strip():
-        raise _error(node, f"{what} needs a single value.")
-    return str(node.value).strip()
-
-
-def _error(node: yaml.Node, message: str) -> InputError:
-    return InputError(f"{node.start_mark.name}, line {node.start_mark.line + 1}: {message}")
+        return shlex.split(text(node, key).replace("\\\n", " "))
+    except ValueError as problem:
+        raise error(node, f"{key} cannot be split into words: {problem}.") from problem

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
-from functools import lru_cache
+import time
 from pathlib import Path
+from typing import Mapping
 
 import nox
-from nox.command import CommandFailed
-from python_discovery import get_interpreter
 
-from .cells import LATEST, Cell, Matrix
-from .reading import read_matrix
+from ..errors import CompatError
+from .cell_session import run_cell
+from .cells import Cell, Matrix
+from .interpreters import find_python
+from .planning import read_matrix
+from .results import Status, load_result
 
-_PRINT_VERSIONS = (
-    "import json, platform; from importlib.metadata import version as of; "
-    "print(json.dumps(dict(python=platform.python_version(), torch=of('torch'), transformers=of('transformers'))))"
-)
+# Set by the first nox, and seen by the children of `nox -j`: results from before then are another run's.
+_STARTED = "COMPAT_MATRIX_STARTED"
 
 
 def add_sessions(path: str | os.PathLike[str] = "matrix.yaml", *, tag: str | None = None) -> None:
@@ -25,52 +25,55 @@ def add_sessions(path: str | os.PathLike[str] = "matrix.yaml", *, tag: str | Non
 
     With `tag`, the sessions are a set apart, which runs only when that tag is asked for.
     """
-    matrix = read_matrix(path)
+    name = tag or "matrix"
+    try:
+        matrix = read_matrix(path)
+    except CompatError as problem:
+        message = str(problem)
+        # The noxfile's other sessions still work.
+        nox.session(name=name, python=False, tags=[name], default=not tag)(lambda session: session.error(message))
+        return
+    started = float(os.environ.setdefault(_STARTED, str(time.time())))
+    output = Path(".nox", name).resolve()
+    pythons = {cell.python: find_python(cell.python) for cell in matrix.cells}
+    register_cells(matrix, output, pythons, tag)
+
+    @nox.session(name=f"{name}-summary", python=False, tags=[name], default=not tag, allow_parallel=False)
+    def summary(session: nox.Session) -> None:
+        """Compare the cells that just ran, and say which releases they support."""
+        from .reports import print_report
+        from .verdict import judge
+
+        results = [load_result(output / cell.id) for cell in matrix.cells]
+        verdict = judge([each for each in results if each and each.log.stat().st_mtime >= started - 1])
+        print_report(verdict)
+        if any(result.status is Status.DRIFTED and result.fails_the_run for result in verdict.results):
+            session.error("Values drift between the cells.")
+
+
+def register_cells(
+    matrix: Matrix, output: Path, pythons: Mapping[str, str | None], tag: str | None = None, logs: bool = False
+) -> None:
     for cell in matrix.cells:
-        _add_session(matrix, cell, tag)
+        _register(matrix, cell, output / cell.id, pythons[cell.python], tag, logs)
 
 
-def _add_session(matrix: Matrix, cell: Cell, tag: str | None) -> None:
-    python = _find_python(cell.python)
-
+def _register(matrix: Matrix, cell: Cell, folder: Path, python: str | None, tag: str | None, logs: bool) -> None:
     def run(session: nox.Session) -> None:
-        # Left to nox, this would be a skip, which passes.
-        if python is None:
-            session.error(f"Python {cell.python} was not found. Get it with: uv python install {cell.python}")
-        try:
-            _install(session, matrix, cell)
-            session.run(*matrix.run, *session.posargs)
-        except CommandFailed as failure:
-            if not cell.optional:
-                raise
-            session.skip(f"this optional cell failed: {failure.reason}")
+        result = run_cell(session, matrix, cell, folder, python is not None, logs)
+        message = f"{result.status.value}: {result.note} (see {result.log})"
+        if result.status in (Status.FAILED, Status.NOT_INSTALLED):
+            if cell.optional:
+                session.skip(f"this optional cell failed; {message}")
+            session.error(message)
 
     run.__doc__ = cell.why or None
     nox.session(
-        name=f"{tag}-{cell.transformers}" if tag else cell.id,
+        name=f"{tag}-{cell.id}" if tag else cell.id,
         default=not tag,
+        # Left to nox, a missing interpreter would be a skip, which passes.
         python=python or False,
         venv_backend="uv" if python else None,
-        tags=[tag] if tag else ["matrix", cell.transformers],
+        tags=[tag] if tag else ["matrix", *dict.fromkeys((cell.transformers, cell.minor))],
         allow_parallel=True,
     )(run)
-
-
-def _install(session: nox.Session, matrix: Matrix, cell: Cell) -> None:
-    # One resolution for everything, so that the project's requirements cannot replace the cell's versions.
-    upgrades = [f"--upgrade-package={name}" for name in cell.specifiers() if getattr(cell, name) == LATEST]
-    session.install(*upgrades, *cell.requirements(), *matrix.install)
-    printed = session.run("python", "-c", _PRINT_VERSIONS, silent=True, log=False, stderr=None)
-    mismatches = cell.mismatches(json.loads(printed)) if printed else []
-    if mismatches:
-        session.error(f"The cell does not hold its versions: {'; '.join(mismatches)}.")
-
-
-@lru_cache(maxsize=None)
-def _find_python(version: str) -> str | None:
-    environment = dict(os.environ)
-    if "PYENV_ROOT" in environment:  # pyenv's shims work only for the versions that are named here
-        installed = Path(environment["PYENV_ROOT"], "versions").glob(f"{version}*")
-        environment["PYENV_VERSION"] = ":".join(folder.name for folder in installed)
-    found = get_interpreter(version, env=environment)
-    return None if found is None else found.executable

@@ -43,12 +43,6 @@ def test_t5_stray_bias():
     return not any("EncDecAttention.relative_attention_bias" in name for name in tiny.build("t5").state_dict())
 
 
-@shows("state-dict-ignored")
-def test_state_dict_ignored():
-    model = tiny.build("gpt2", transformers.GPT2Model)
-    return not works(type(model).from_pretrained, None, config=model.config, state_dict=model.state_dict())
-
-
 @shows("opt-needs-mask")
 def test_opt_needs_mask():
     return continues(tiny.build("opt"))

@@ -11,6 +11,8 @@ import tiny
 import torch
 import transformers
 
+from compat.testing import tiny_model
+
 PREFIX = "The ferry left the harbour"
 ENDINGS = [" at dawn.", " without us again.", " and sailed north into the storm.", " banana."]
 PLAIN_TEXTS = ["The ferry left , didn't it ?", "Café at 5°C.", "One"]
@@ -58,9 +60,7 @@ if __name__ == "__main__":
         "t5-small": t5_small(),
         "tokenizers": {name: tokens(name, texts) for name, texts in TOKENIZERS.items()},
         "tiny": {
-            family: rounded(
-                oracle.logits(tiny.build(family, **tiny.SAME_EVERYWHERE.get(family, {})), tiny.ids(1, 9))[0, -1]
-            )
+            family: rounded(oracle.logits(tiny_model(family), tiny.ids(1, 9))[0, -1])
             for family in [*tiny.CAUSAL, "bert"]
         },
     }

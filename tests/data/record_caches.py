@@ -10,8 +10,9 @@ import tiny
 from driving import step
 
 import compat
+from compat.testing import tiny_model
 
 for family in sys.argv[1:]:
-    model = tiny.build(family, **tiny.SAME_EVERYWHERE.get(family, {}))
+    model = tiny_model(family)
     cache = step(model, tiny.prompts(2, 9)[:, :6], mask=tiny.mask("111111", "001111")).cache
     cache.save(Path(__file__).with_name(f"v1-{family}-{compat.versions.transformers}.safetensors"))

@@ -37,7 +37,7 @@ def mend_weights(model: Any, missing: Iterable[str], stored: StoredWeights, is_t
             if not _fill(weight, names, stored) and not (weight is head and is_tied and _tie_head(model)):
                 left.append(names[0])
         elif len(names) > 1 and weight.dim() == 1 and not (stored.are_pickles and weight.any()):
-            # 4.46 ties RoBERTa's bias to the copy that was not loaded. A pickle is read again only if that shows.
+            # 4.43 to 4.50 tie RoBERTa's bias to the copy that was not loaded. A pickle is reread only if that shows.
             _fill(weight, names, stored)
     # Early BERTs have a pooler that their heads do not use.
     left = [name for name in left if "pooler" not in name]

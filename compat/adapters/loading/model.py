@@ -22,7 +22,7 @@ from .settings import translated
 from .trust import check_runnable
 from .weights import StoredWeights, is_pickle, weight_files
 
-# SDPA is the default on some releases where it ignores these: Gemma 2's cap to 5.20, GPT-2's scales to 5.x.
+# SDPA is the default on some releases where it ignores these: Gemma 2's cap to 5.20, GPT-2's scales to 5.3.
 _BEYOND_SDPA = {"attn_logit_softcapping": None, "scale_attn_by_inverse_layer_idx": False, "scale_attn_weights": True}
 
 

@@ -17,7 +17,7 @@ def translate_rope(values: dict[str, Any], words: Vocabulary) -> None:
     if hasattr(words.config_class, "convert_rope_params_to_dict") or "rope_parameters" in words.config:
         share = (values.get("rope_parameters") or {}).get("partial_rotary_factor")
         if share and "rotary_pct" in words.config:
-            values["rotary_pct"] = share  # GPT-NeoX on 5.0 puts this setting's default over the saved value
+            values["rotary_pct"] = share  # GPT-NeoX to 5.4 puts this setting's default over the saved value
         return
     by_layer = rope.read_rope(values)
     is_new = values.pop("rope_parameters", None) is not None

@@ -30,14 +30,6 @@ RECORDS = (
         silent=True,
     ),
     Change(
-        "state-dict-ignored",
-        since="4.18",
-        old="`from_pretrained(None, state_dict=...)` needs no file.",
-        new="It looks for one.",
-        use="`compat.load_model`",
-        until="4.19",
-    ),
-    Change(
         "opt-needs-mask",
         since="4.28",
         old="After a cache, OPT needs a mask, or it fails or counts positions from zero.",
@@ -135,11 +127,11 @@ RECORDS = (
     ),
     Change(
         "roberta-head-bias",
-        since="4.45",
+        since="4.43",
         old="RoBERTa's head gets its saved bias.",
         new="It is tied to a copy that was not loaded, and stays zero.",
         use="`compat.load_model`",
-        until="4.48",
+        until="4.51",
         silent=True,
     ),
     Change(
@@ -149,7 +141,7 @@ RECORDS = (
         new="It falls back on a quarter.",
         use="`compat.load_model`",
         first="4.20",
-        until="5.1",
+        until="5.5",
         silent=True,
     ),
     Change(

@@ -1,0 +1,66 @@
+"""The pytest plugin. It adds one marker and three fixtures, and imports nothing until a test uses one."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable, TypeVar
+
+import pytest
+
+T = TypeVar("T")
+
+
+def pytest_configure(config: Any) -> None:
+    config.addinivalue_line(
+        "markers", "needs_feature(*names, **values): skip unless each of compat.features is true, or has that value"
+    )
+
+
+def pytest_runtest_setup(item: Any) -> None:
+    for marker in item.iter_markers("needs_feature"):
+        from ..probes.features import features
+
+        for name, wanted in {**dict.fromkeys(marker.args, True), **marker.kwargs}.items():
+            evidence, found = features.evidence(name), getattr(features, name)
+            if (bool(found) if wanted is True else found) != wanted:
+                pytest.skip(f"{name} is {found!r}: {evidence}")
+
+
+@pytest.fixture
+def tiny_model() -> Callable[..., Any]:
+    """`tiny_model("llama", **settings)` builds one, or skips the test if the release lacks the family."""
+    from . import families, models
+
+    def build(family: str, *args: Any, **settings: Any) -> Any:
+        if family in families.FAMILIES and family not in models.tiny_families():
+            pytest.skip(f"this release of transformers has no {family}")
+        return models.tiny_model(family, *args, **settings)
+
+    return build
+
+
+@pytest.fixture
+def tiny_tokenizer() -> Any:
+    """A tokenizer with a chat template, whose ids fit the tiny models."""
+    from . import tokenizer
+
+    return tokenizer.tiny_tokenizer()
+
+
+@pytest.fixture
+def same_everywhere(request: Any) -> Callable[..., Any]:
+    """`same_everywhere(value)` has `compat matrix run` compare the value across its cells, and gives it back."""
+    from ..errors import InputError
+    from .values import record
+
+    names: list[str] = []
+
+    def check(value: T, name: str | None = None, *, tolerance: float = 1e-4) -> T:
+        if name in names:
+            raise InputError(f"This test has already recorded a value named {name!r}.")
+        names.append(name or f"value {sum(known.startswith('value ') for known in names) + 1}")
+        label = request.node.nodeid + ("" if names[-1] == "value 1" else f" ({names[-1]})")
+        record(os.environ.get("COMPAT_MATRIX_VALUES"), label, value, tolerance)
+        return value
+
+    return check
