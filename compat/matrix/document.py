@@ -39,6 +39,10 @@ def _invalid(file: Path, problem: yaml.MarkedYAMLError) -> str:
         hint = ' Put a range in quotes: ">=4.45".'
     elif r"'\t'" in text:
         hint = " Use spaces, not tabs."
+    elif "'`'" in text:
+        hint = " Remove the ``` lines of Markdown."
+    elif "\N{NO-BREAK SPACE}".encode() in file.read_bytes():
+        hint = " The file holds no-break spaces, as text from a web page does. Type plain ones."
     return f"{file}, line {mark.line + 1 if mark else 1}: this is not valid YAML: {text}.{hint}"
 
 

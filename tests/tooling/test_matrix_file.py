@@ -78,6 +78,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("cells:\n  - {transformers: 4.30, why: this, and that}", "comma in quotes"),
         ("cells:\n  - {transformers: 4.30, optional: maybe}", "optional cannot be"),
         ("cells:\n\t- 4.30", "line 2: .*not tabs"),
+        ("run: x\ncells:\xa0[4.30]\nos: y", "no-break spaces"),
         ("os: a b\ncells: [4.30]", "line 1: os must be"),
         ("run: pytest && ruff\ncells: [4.30]", "line 1: .*no shell"),
         ("cells: [{transformers: '<5', torch: '<2.9', pick: all}]", "more than 1000 cells"),
