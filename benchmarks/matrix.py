@@ -1,4 +1,4 @@
-"""`compat matrix` beside hand-written noxfiles, on the same four cells and one trivial test. Prints a Markdown table."""
+"""`compat matrix` beside hand-written noxfiles, on the same four cells and one trivial test."""
 
 import statistics
 import subprocess

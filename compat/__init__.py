@@ -7,6 +7,7 @@ from .errors import CompatError, InputError, UnsupportedError
 
 TYPE_CHECKING = False  # type checkers take this name as true; `typing` is slow to import
 if TYPE_CHECKING:
+    from . import legacy as legacy
     from . import torch as torch
     from . import transformers as transformers
     from .adapters.chat import encode_chat
@@ -49,8 +50,8 @@ _MODULES = {
     "probes.versions": "versions",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-# Each with the libraries that it needs. They are not in `__all__`, where they would shadow the real packages.
-_SUBPACKAGES = {"torch": ("torch",), "transformers": ()}
+# Each with the libraries that it needs. They are not in `__all__`, where two would shadow the real packages.
+_SUBPACKAGES = {"torch": ("torch",), "transformers": (), "legacy": ()}
 
 __all__ = [
     "CompatError",

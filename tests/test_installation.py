@@ -82,7 +82,7 @@ def test_every_public_name_loads_and_is_shown_to_type_checkers():
     tree = ast.parse((ROOT / "compat" / "__init__.py").read_text())
     imported = {alias.name for node in ast.walk(tree) if getattr(node, "level", 0) for alias in node.names}
     assert (
-        imported == set(dir(compat)) == {*compat.__all__, "torch", "transformers"}
+        imported == set(dir(compat)) == {*compat.__all__, "torch", "transformers", "legacy"}
     )  # a star import must not replace torch
     assert all(getattr(compat, name) is not None for name in compat.__all__)
     assert not hasattr(compat, "foward")

@@ -7,13 +7,13 @@ import sys
 from typing import Sequence
 
 from ..errors import CompatError
-from . import changes, doctor, matrix
+from . import changes, doctor, matrix, run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="compat", description="One code path for every transformers release.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for command in (doctor, changes, matrix):
+    for command in (doctor, changes, matrix, run):
         command.add_to(commands)
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if "--" in words and words[0] == "matrix" else len(words)

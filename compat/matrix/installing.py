@@ -11,6 +11,11 @@ from .cells import Cell, Matrix
 from .project import read_project
 
 DISTRIBUTION = "transformers-compat"
+_ENTRY_POINTS = """[pytest11]
+compat.testing.plugin = compat.testing.plugin
+[console_scripts]
+compat = compat.cli:main
+"""
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -63,7 +68,7 @@ def _own_wheel(matrix: Matrix, folder: Path) -> list[str]:
     files = {
         "METADATA": description,
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "entry_points.txt": "[pytest11]\ncompat = compat.testing.plugin\n[console_scripts]\ncompat = compat.cli:main\n",
+        "entry_points.txt": _ENTRY_POINTS,
         "RECORD": "",
     }
     wheel = folder / f"{stem}-py3-none-any.whl"

@@ -34,7 +34,15 @@ def twin_of(model_class: type, config: Any) -> Iterator[Any]:
                 label = "tokens" if weight is table else re.sub(rf"^{twin.base_model_prefix}\.", "", name)
                 generator = new_generator(zlib.crc32(label.encode()))
                 weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
+            elif weight.dim() == 1 and weight.requires_grad and _may_skip_initialization(model_class):
+                weight.fill_(float(not name.endswith("bias")))
         yield twin
+
+
+def _may_skip_initialization(model_class: type) -> bool:
+    """Code such as ChatGLM's leaves its weights as empty memory, for a checkpoint to fill."""
+    concrete = (owner for owner in model_class.__mro__ if "forward" in vars(owner))
+    return not next(concrete).__module__.startswith("transformers.")
 
 
 def damped(twin: Any) -> Any:

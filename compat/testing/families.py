@@ -52,6 +52,9 @@ _DELTA_NET = {
     "linear_num_value_heads": 4,
     "shared_expert_intermediate_size": 12,
 }
+# Until 4.2 Marian is BART with the last two.
+_MARIAN = {"scale_embedding": True, "normalize_embedding": False, "static_position_embeddings": True}
+_YARN = {"rope_type": "yarn", "factor": 32.0, "truncate": False, "original_max_position_embeddings": 4096}
 _WHISPER = {
     "num_mel_bins": 6,
     "max_source_positions": 5,
@@ -99,7 +102,14 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     "gemma3_text": ("Gemma3ForCausalLM", {**_GEMMA, "sliding_window_pattern": 2}),
     "gpt_oss": (
         "GptOssForCausalLM",
-        {**_SLIDING, **_EXPERTS, "head_dim": 8, "num_local_experts": 3, "max_position_embeddings": 131072},
+        {
+            **_SLIDING,
+            **_EXPERTS,
+            "head_dim": 8,
+            "num_local_experts": 3,
+            "max_position_embeddings": 131072,
+            "rope_scaling": _YARN,
+        },
     ),
     "deepseek_v3": ("DeepseekV3ForCausalLM", {**_LLAMA, **_EXPERTS, **_LATENT}),
     "mamba2": ("Mamba2ForCausalLM", {**_MAMBA, "num_heads": 6, "head_dim": 8, "n_groups": 1, "chunk_size": 4}),
@@ -109,6 +119,6 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
         {**_GROUPED, "layer_types": ["conv", "full_attention", "conv"], "block_multiple_of": 8},
     ),
     "qwen3_next": ("Qwen3NextForCausalLM", {**_GROUPED, **_EXPERTS, **_DELTA_NET}),
-    "marian": ("MarianMTModel", {**_BART, "scale_embedding": True, "forced_eos_token_id": None}),
+    "marian": ("MarianMTModel", {**_BART, **_MARIAN, "forced_eos_token_id": None}),
     "whisper": ("WhisperForConditionalGeneration", {**_BART, **_WHISPER}),
 }

@@ -50,7 +50,8 @@ def with_known_weights(model: Any) -> Any:
     """Fill any model in place, each weight from its name."""
     vocabulary = getattr(model.config, "vocab_size", None) or VOCABULARY
     for name, weight in model.state_dict(keep_vars=True).items():
-        if isinstance(weight, torch.nn.Parameter) and weight.requires_grad:
+        # A frozen table follows from a formula, except Whisper's, which is trained until 4.35.
+        if isinstance(weight, torch.nn.Parameter) and (weight.requires_grad or model.config.model_type == "whisper"):
             is_table = weight.dim() == 2 and len(weight) == vocabulary  # tied under names that vary by release
             own_name = ".".join(_RESPELLED.get(part, part) for part in name.split("."))
             weight.data.copy_(_weight("tokens" if is_table else own_name, weight.shape))

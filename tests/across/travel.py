@@ -16,14 +16,13 @@ IDS = tiny.ids(1, 12) % 50 + 4
 TEXT = "the ferry  left , then é"
 _LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8}
 _LONG = {"short_factor": [1.5, 2.0, 2.5], "long_factor": [3.0, 4.0, 5.0]}
-_EARLY_MARIAN = {"normalize_embedding": False, "static_position_embeddings": True}
 _ONE_KV = {"num_key_value_heads": 4}
 # name: (the first release with its features, the family, settings in the spelling of 4.x)
 CASES = {
     **{family: ("0", family, {}) for family in ("gpt2", "bart", "t5", "bert", "roberta", "opt", "bloom", "gptj")},
     **{family: ("0", family, {}) for family in ("gpt_neo", "gpt_bigcode", "mpt", "mixtral", "mamba", "qwen3")},
     **{family: ("0", family, {}) for family in ("gpt_oss", "deepseek_v3", "jamba", "lfm2", "qwen3_next", "falcon")},
-    "marian": ("3.5", "marian", {} if tiny.released("4.2") else _EARLY_MARIAN),
+    "marian": ("3.5", "marian", {}),
     "gpt2 in float16": ("0", "gpt2", {}),
     "gpt2 scaled by layer": ("4.12", "gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     "gpt2 untied": ("3.1", "gpt2", {"tie_word_embeddings": False}),

@@ -91,3 +91,14 @@ def test_meta_buffers(folder):
 
     WithTable(tiny.build("gpt2").config).save_pretrained(str(folder))
     return WithTable.from_pretrained(str(folder)).table.tolist() != [number + 0.5 for number in range(500)]
+
+
+@shows("init-overwrites")
+def test_init_overwrites(folder):
+    class Own(transformers.GPT2Model):
+        def _init_weights(self, module):
+            if hasattr(module, "c_fc"):
+                module.c_fc.weight.data.zero_()
+
+    tiny.build("gpt2", transformers.GPT2Model).save_pretrained(str(folder))
+    return not Own.from_pretrained(str(folder)).h[0].mlp.c_fc.weight.any()

@@ -116,3 +116,26 @@ def test_mask_builder_cache_position():
 @shows("extended-attention-mask")
 def test_extended_attention_mask():
     return not hasattr(transformers.BertModel, "get_extended_attention_mask")
+
+
+@shows("attention-hooks")
+def test_attention_hooks():
+    class Own(transformers.LlamaModel):
+        @classmethod
+        def _check_and_enable_sdpa(cls, config, hard_check_only=False):
+            asked.append(cls)
+            return config
+
+    asked = []
+    tiny.build("llama", Own)
+    return not asked
+
+
+@shows("captured-outputs")
+def test_captured_outputs():
+    decorate = getattr(import_module("transformers.utils.generic"), "check_model_inputs", lambda function: function)
+
+    class Own(transformers.LlamaModel):
+        forward = decorate(inspect.unwrap(transformers.LlamaModel.forward))
+
+    return tiny.build("llama", Own)(IDS, output_hidden_states=True).hidden_states is None

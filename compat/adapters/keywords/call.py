@@ -39,6 +39,10 @@ def call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
 
     A keyword whose effect cannot be kept is an error.
     """
+    return function(*args, **fitted_keywords(function, args, kwargs))
+
+
+def fitted_keywords(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     target = target_of(function)
     signature = target.signature
     keywords = _respelled(kwargs, target)
@@ -49,7 +53,7 @@ def call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     for name in [name for name in keywords if name not in signature.keywords]:
         if _is_dispensable(name, keywords[name], target):
             del keywords[name]
-    return function(*args, **keywords)
+    return keywords
 
 
 def _respelled(given: dict[str, Any], target: Target) -> dict[str, Any]:

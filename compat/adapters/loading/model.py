@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import os
 import tempfile
-from typing import Any, Mapping
+import traceback
+from typing import Any, Callable, Mapping
 
 import torch
 import transformers
@@ -17,6 +18,7 @@ from ...probes.versions import reads_pickles_safely, versions
 from ...torch.serialization import refuse_pickle
 from . import tasks
 from .checkpoint import Checkpoint
+from .damage import check_undamaged, old_code
 from .mending import mend_weights, tie_absent
 from .settings import translated
 from .trust import check_runnable
@@ -39,6 +41,44 @@ def load_model(
 
     The task defaults to the checkpoint's own head, and the dtype to the checkpoint's own.
     """
+    try:
+        options: dict[str, Any] = {
+            "task": task,
+            "dtype": dtype,
+            "trust_remote_code": trust_remote_code,
+            "allow_pickle": allow_pickle,
+        }
+        return load_with(name_or_folder, lambda config: None, **options, **kwargs)
+    except (ImportError, AttributeError, KeyError, TypeError) as error:
+        if not trust_remote_code or not _comes_of_old_code(error):
+            raise
+        raise old_code(os.fspath(name_or_folder), f"it raises {error!r}") from error
+
+
+def _comes_of_old_code(error: Exception) -> bool:
+    """Whether the checkpoint's own code, or upstream's handling of its tied weights, raised it."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, ImportError) and not str(error.name).startswith("transformers"):
+        return False
+    return any(
+        frame.f_globals["__name__"].startswith("transformers_modules")
+        or "tied" in frame.f_code.co_name
+        or "tie_" in frame.f_code.co_name
+        for frame in frames
+    ) or "all_tied_weights_keys" in str(error)
+
+
+def load_with(
+    name_or_folder: str | os.PathLike[str],
+    default_dtype: Callable[[Any], str | None],
+    *,
+    task: str | None = None,
+    dtype: torch.dtype | str | None = None,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """`default_dtype` may choose one from the config, in place of the checkpoint's own."""
     checkpoint = Checkpoint(name_or_folder, kwargs)
     saved = checkpoint.json("config.json")
     if saved is None:
@@ -46,10 +86,8 @@ def load_model(
             f"{checkpoint.name} has no config.json, or it is not in the cache and the Hub is out of reach."
         )
     check_runnable(checkpoint, saved, trust_remote_code)
-    wanted_dtype = _as_dtype(kwargs.pop("torch_dtype", None) if dtype is None else dtype)
-    # With both, an early release has saved the file again, and has carried `dtype` along unread.
-    wanted_dtype = wanted_dtype or _as_dtype(saved.get("torch_dtype") or saved.get("dtype"))
-
+    dtype = kwargs.pop("torch_dtype", None) if dtype is None else dtype
+    wanted_dtype = _as_dtype(dtype)
     files = weight_files(checkpoint, kwargs.get("variant"), kwargs.get("use_safetensors"))
     pickles = [name for name in files if is_pickle(name)]
     is_unsafe = not reads_pickles_safely() or kwargs.get("weights_only") is False
@@ -61,10 +99,14 @@ def load_model(
 
     remote = {"trust_remote_code": trust_remote_code} if loader().downloads else {}
     config = _config(checkpoint, saved, remote, kwargs)
+    # With both entries, an early release has saved the file again, and has carried `dtype` along unread.
+    own_dtype = (None if dtype else default_dtype(config)) or saved.get("torch_dtype") or saved.get("dtype")
+    wanted_dtype = wanted_dtype or _as_dtype(own_dtype)
     model_class = tasks.model_class(task, config, trust_remote_code)
     if model_class.__name__.startswith("Auto"):
         kwargs.update(remote)
-    if any(vars(text_config(config)).get(name, plain) != plain for name, plain in _BEYOND_SDPA.items()):
+    is_built_in = not (trust_remote_code and saved.get("auto_map"))
+    if is_built_in and any(vars(text_config(config)).get(name, plain) != plain for name, plain in _BEYOND_SDPA.items()):
         kwargs.update({"attn_implementation": "eager", **kwargs} if hasattr(config, "_attn_implementation") else {})
     stored = StoredWeights(checkpoint, files)
     wants_info = kwargs.pop("output_loading_info", False)
@@ -76,6 +118,7 @@ def load_model(
         model, info = _from_weights(model_class, config, dict(stored.everything), wanted_dtype, kwargs)
     if trust_remote_code and not pickles and hasattr(model, "get_expanded_tied_weights_keys"):
         tie_absent(model, stored)
+    check_undamaged(model, stored)
     is_tied = task is None and all(
         part.get("tie_word_embeddings", True) for part in (saved, saved.get("text_config") or {})
     )

@@ -66,6 +66,13 @@ class StoredWeights:
             tensor: Tensor = opened.get_tensor(name)
         return tensor
 
+    def first_rows(self, name: str, count: int) -> Tensor:
+        if not self.names[name]:
+            return self.everything[name][:count]
+        with self._opened(self.names[name]) as opened:
+            rows: Tensor = opened.get_slice(name)[:count]
+        return rows
+
     def _opened(self, file: str) -> Any:
         return hub_package("safetensors").safe_open(str(self._path(file)), framework="pt")
 

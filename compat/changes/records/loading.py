@@ -96,7 +96,17 @@ RECORDS = (
         since="5.0",
         old="A buffer that `__init__` computes survives `from_pretrained`.",
         new="Unless it is saved or `_init_weights` fills it, it holds uninitialized memory.",
-        use="`compat.verify`",
+        use="`compat.legacy.load_model`",
+        first="4.12",
+        silent=True,
+    ),
+    Change(
+        "init-overwrites",
+        since="5.0",
+        old="`_init_weights` runs only where a weight was not loaded.",
+        new="It also runs on modules that hold loaded weights in their children, "
+        "and overwrites those unless it uses `transformers.initialization`.",
+        use="`compat.legacy.load_model`",
         first="4.12",
         silent=True,
     ),

@@ -1,0 +1,88 @@
+"""What loading does to model code that was written for an earlier release, with no exception."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Iterator
+
+import torch
+from torch import Tensor
+
+from ...errors import UnsupportedError
+from ...native.building import weightless
+from ...probes.isolation import isolated
+from ...probes.sandbox import sandbox
+from ...probes.versions import versions
+from .weights import StoredWeights
+
+_SAMPLE = 4096
+
+
+def is_foreign(model: Any) -> bool:
+    return not type(model).__module__.startswith("transformers.")
+
+
+def check_undamaged(model: Any, stored: StoredWeights) -> None:
+    """From 5.0 a model is built without memory, and its `_init_weights` is trusted to spare what was loaded."""
+    if not is_foreign(model) or not hasattr(model, "get_expanded_tied_weights_keys"):
+        return
+    fault = next(_overwritten(model, stored), None) or next(_uninitialized(model, stored), None)
+    if fault:
+        raise old_code(stored.checkpoint.name, f"loading {fault}", is_mended=hasattr(model, "_compat_code"))
+
+
+def old_code(name: str, what: str, is_mended: bool = False) -> UnsupportedError:
+    advice = "Use the release that it was written for." if is_mended else "Load it with compat.legacy.load_model."
+    return UnsupportedError(f"The code of {name} was written for an earlier release: with {versions}, {what}. {advice}")
+
+
+def _overwritten(model: Any, stored: StoredWeights) -> Iterator[str]:
+    prefix = model.base_model_prefix + "."
+    for name, weight in model.named_parameters():
+        source = next((each for each in (name, prefix + name, name[len(prefix) :]) if each in stored.names), None)
+        if (
+            source is not None
+            and type(weight) is torch.nn.Parameter
+            and weight.is_floating_point()
+            and not weight.is_meta
+        ):
+            saved = (
+                stored.first_rows(source, max(1, _SAMPLE * len(weight) // max(1, weight.numel())))
+                if weight.dim()
+                else None
+            )
+            if saved is not None and saved.is_floating_point() and saved.shape[1:] == weight.shape[1:]:
+                loaded = weight.detach()[: len(saved)].cpu()
+                if loaded.shape == saved.shape and not _same(loaded, saved):
+                    yield f"overwrote {name}"
+
+
+def _uninitialized(model: Any, stored: StoredWeights) -> Iterator[str]:
+    for path, part in model.named_modules():
+        for name, value in vars(part).items():
+            if isinstance(value, Tensor) and value.is_meta and not hasattr(part, "_hf_hook"):
+                yield f"left {path}.{name} without memory"
+    saved = {name.rpartition(model.base_model_prefix + ".")[2] for name in stored.names}
+    computed = {
+        name: buffer
+        for name, buffer in model.named_buffers()
+        if name.rpartition(model.base_model_prefix + ".")[2] not in saved and not buffer.is_meta
+    }
+    if computed:
+        # Twice, because what is drawn at random or left empty on purpose cannot be compared.
+        first, second = isolated(lambda: _built_buffers(model))
+        for name in computed.keys() & first.keys():
+            if _same(first[name], second[name]) and not _same(computed[name].cpu(), first[name], 0.01):
+                yield f"left {name} uninitialized"
+
+
+def _built_buffers(model: Any) -> list[dict[str, Tensor]]:
+    with sandbox(type(model)) as budget, weightless():
+        budget.left = None
+        return [dict(type(model)(copy.deepcopy(model.config)).named_buffers()) for _ in range(2)]
+
+
+def _same(one: Tensor, other: Tensor, tolerance: float = 0.0) -> bool:
+    return one.shape == other.shape and torch.allclose(
+        one.double(), other.to(one.dtype).double(), tolerance, 0, equal_nan=True
+    )

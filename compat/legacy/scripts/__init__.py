@@ -1,0 +1,1 @@
+"""Fixes for scripts. They wrap what a script calls, and look at who is calling."""
