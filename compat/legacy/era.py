@@ -27,7 +27,11 @@ _OLD_WORDS = {
     "encode-plus": "encode_plus batch_encode_plus",
 }
 # And with one of these, from that change or later.
-_NEW_WORDS = {"named-outputs": ".logits .loss .last_hidden_state .past_key_values", "rope-parameters": "rope_parameters is_first_iteration", "cache-position-gone": "next_sequence_length"}
+_NEW_WORDS = {
+    "named-outputs": ".logits .loss .last_hidden_state .past_key_values",
+    "rope-parameters": "rope_parameters is_first_iteration",
+    "cache-position-gone": "next_sequence_length",
+}
 _BASES = re.compile(r"Pre[Tt]rained(Model|Config)$|(Model|Config|ForCausalLM|ForConditionalGeneration)$")
 
 
