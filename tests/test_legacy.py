@@ -13,7 +13,7 @@ import samples
 import tiny
 import torch
 import transformers
-from driving import ROOT
+from driving import ROOT, python
 from oracle import assert_close
 
 import compat
@@ -74,7 +74,9 @@ def state():
         type(transformers),
     )
     owners = (*classes, transformers.modeling_utils, *transformers.PreTrainedTokenizer.__mro__[:-1])
-    return builtins.__import__, list(sys.meta_path), [dict(vars(owner)) for owner in owners]
+    # Upstream remembers answers of its own on its classes.
+    attributes = [{name: item for name, item in vars(owner).items() if "_cached_" not in name} for owner in owners]
+    return builtins.__import__, list(sys.meta_path), attributes
 
 
 @needs_remote_code
@@ -165,6 +167,22 @@ def test_enabling_twice_is_harmless_and_disabling_restores():
     assert state() == before
     assert hasattr(transformers, "AdamW") == tiny.released(before="4.50")
     assert ("transformers.modeling_gpt2" in sys.modules) == tiny.released(before="4.0")
+
+
+@pytest.mark.skipif(tiny.released(before="4.4"), reason="these releases import everything at once")
+def test_disabling_restores_what_was_imported_meanwhile():
+    script = """
+import transformers
+from compat import legacy
+with legacy.enable():
+    owners = transformers.XLNetModel, transformers.Trainer, transformers.TrainingArguments
+def patched():
+    return [item for owner in owners for item in vars(owner).values() if "advised" in str(getattr(item, "__code__", ""))]
+print(len(patched()))
+with legacy.enable():
+    print(len(patched()))
+"""
+    assert python("-c", script).stdout.split() == ["0", "3"]
 
 
 @torch.no_grad()

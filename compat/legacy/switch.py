@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Iterable, Iterator
 
 from .code.classes import mend_existing_classes, mend_new_classes
@@ -63,13 +63,16 @@ def _switch(settings: Settings | None) -> Settings | None:
             _enabled[1].close()
             _enabled = None
         if settings is not None:
-            with Patches() as patches:
+            patches = Patches()  # its hooks add to it as more of transformers is imported
+            with ExitStack() as on_failure:
+                on_failure.push(patches)
                 _hook_model_code(patches)
                 restore_names(patches, settings)
                 for patch in (patch_models, patch_tokenizers, patch_training):
                     patch(patches, settings)
                 mend_existing_classes(settings)
-                _enabled = (settings, patches.pop_all())
+                on_failure.pop_all()
+            _enabled = (settings, patches)
         return before
 
 

@@ -96,9 +96,13 @@ def test_meta_buffers(folder):
 @shows("init-overwrites")
 def test_init_overwrites(folder):
     class Own(transformers.GPT2Model):
+        def __init__(self, config):
+            super().__init__(config)
+            self.h[0].mlp.register_buffer("computed", torch.ones(1), persistent=False)
+
         def _init_weights(self, module):
             if hasattr(module, "c_fc"):
                 module.c_fc.weight.data.zero_()
 
     tiny.build("gpt2", transformers.GPT2Model).save_pretrained(str(folder))
-    return not Own.from_pretrained(str(folder)).h[0].mlp.c_fc.weight.any()
+    return not Own.from_pretrained(str(folder)).h[0].mlp.c_fc.weight.ne(0).any()

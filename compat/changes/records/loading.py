@@ -104,8 +104,8 @@ RECORDS = (
         "init-overwrites",
         since="5.0",
         old="`_init_weights` runs only where a weight was not loaded.",
-        new="It also runs on modules that hold loaded weights in their children, "
-        "and overwrites those unless it uses `transformers.initialization`.",
+        new="It also runs on a module that computes a buffer, and at first on any parent, and overwrites the loaded "
+        "weights in its children unless it uses `transformers.initialization`.",
         use="`compat.legacy.load_model`",
         first="4.12",
         silent=True,
