@@ -1,11 +1,26 @@
+import sys
+
 import nox
 
+from compat.matrix import read_matrix
 from compat.matrix.sessions import add_sessions
 
 add_sessions("matrix.yaml")
 add_sessions("tests/boundaries.yaml", tag="boundaries")
 add_sessions("sweeps/releases.yaml", tag="releases")
 add_sessions("sweeps/model_types.yaml", tag="types")
+add_sessions("benchmarks/cells.yaml", tag="bench")
+
+
+@nox.session(default=False, python=False)
+def bench(session):
+    """Time compat beside plain upstream code. Arguments name groups, such as `forward` or `matrix`."""
+    groups = [group for group in session.posargs if group != "matrix"]
+    if groups != session.posargs or not groups:
+        session.run(sys.executable, "benchmarks/matrix.py")
+    if groups or not session.posargs:
+        for cell in read_matrix("benchmarks/cells.yaml").cells:
+            session.notify(f"bench-{cell.id}", groups)
 
 
 @nox.session(default=False, venv_backend="uv")

@@ -177,7 +177,7 @@ from compat import legacy
 with legacy.enable():
     owners = transformers.XLNetModel, transformers.Trainer, transformers.TrainingArguments
 def patched():
-    return [item for owner in owners for item in vars(owner).values() if "advised" in str(getattr(item, "__code__", ""))]
+    return [own for owner in owners for own in vars(owner).values() if "advised" in str(getattr(own, "__code__", ""))]
 print(len(patched()))
 with legacy.enable():
     print(len(patched()))

@@ -1,0 +1,7 @@
+# Run it with: nox -s bench
+install: ["--editable=.[hub]", sentencepiece]
+run: python benchmarks/run.py
+cells:
+  - {transformers: 4.35.2, why: the last with tuples for every cache}
+  - {transformers: 4.57.6}
+  - {transformers: 5.27.1}
