@@ -6,8 +6,6 @@ import time
 
 import torch
 
-_ROUNDS = 7
-
 
 def seconds(work):
     start = time.perf_counter()
@@ -15,17 +13,18 @@ def seconds(work):
     return time.perf_counter() - start
 
 
-def medians(*works, budget=2.0):
-    """The works take turns, so that each meets the caches and the load that the others leave. One round warms up."""
-    rounds = [[seconds(work) for work in works]]
-    deadline = time.perf_counter() + budget
-    while len(rounds) <= _ROUNDS or time.perf_counter() < deadline:
-        rounds.append([seconds(work) for work in works])
-    return [statistics.median(times) for times in zip(*rounds[1:])]
+def compare(name, ours, theirs, budget=2.0, per=1):
+    """The two take turns, so that both meet the same load. `theirs` may do its job `per` times.
 
-
-def compare(name, ours, theirs, budget=2.0):
-    row(name, *(1e3 * median for median in medians(ours, theirs, budget=budget)), "ms")
+    The ratio is the median of the rounds' ratios, after one round to warm up.
+    """
+    ours(), theirs()
+    rounds, start = [], time.perf_counter()
+    # At least 3 rounds of slow work, and 9 of other work.
+    while len(rounds) < 3 or time.perf_counter() - start < (budget if len(rounds) >= 9 else 25):
+        rounds.append((seconds(ours), seconds(theirs) / per))
+    mine, plain = (1e3 * statistics.median(times) for times in zip(*rounds))
+    row(name, mine, plain, "ms", statistics.median(mine / plain for mine, plain in rounds))
 
 
 def peak_bytes(work):
@@ -41,6 +40,7 @@ def compare_memory(name, ours, theirs):
     row(f"Peak memory: {name}", peak_bytes(ours) / 1e6, peak_bytes(theirs) / 1e6, "MB")
 
 
-def row(name, ours, theirs, unit):
-    ratio = f"{ours / theirs:.2f}" if ours > theirs / 5 else f"1/{theirs / ours:.0f}"
-    print(f"| {name} | {ours:.4g} {unit} | {theirs:.4g} {unit} | {ratio} |", flush=True)
+def row(name, ours, theirs, unit, ratio=None):
+    ratio = ratio or ours / theirs
+    shown = f"1/{1 / ratio:.0f}" if ratio < 0.2 else f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
+    print(f"| {name} | {ours:.4g} {unit} | {theirs:.4g} {unit} | {shown} |", flush=True)

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import plain
-from measuring import compare, medians, row, seconds
+from measuring import compare, row, seconds
 
 import compat
 
@@ -27,8 +27,7 @@ def probes():
             vars(other).update(vars(own))
             compat.probe(other)
 
-        first, steps = medians(probe, lambda: [step() for _ in range(100)])
-        row(f"First call's probes, {name}, against one step", 1e3 * first, 10 * steps, "ms")
+        compare(f"First call's probes, {name}, against one step", probe, lambda: [step() for _ in range(100)], per=100)
     real = plain.real(plain.DISTILGPT2)
     row(
         "`verify`, distilgpt2, against one call",

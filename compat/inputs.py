@@ -13,6 +13,7 @@ InputsLike = Union[Tensor, Sequence[int], Sequence[Sequence[int]], Mapping[str, 
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _PER_TOKEN_INTEGERS = ("input_ids", "token_type_ids", "position_ids", "decoder_input_ids")
+_PER_TOKEN = frozenset({*_PER_TOKEN_INTEGERS, "attention_mask", "decoder_attention_mask"})
 
 
 class Inputs(Dict[str, Any]):
@@ -20,7 +21,14 @@ class Inputs(Dict[str, Any]):
 
     def to(self, device: torch.device | str | int) -> Inputs:
         """A new dict with every tensor on `device`."""
-        return Inputs((name, item.to(device) if isinstance(item, Tensor) else item) for name, item in self.items())
+        return moved_in_place(Inputs(self), device)
+
+
+def moved_in_place(named: Inputs, device: torch.device | str | int | None) -> Inputs:
+    for name, item in named.items():
+        if isinstance(item, Tensor) and device is not None and item.device != device:
+            named[name] = item.to(device)
+    return named
 
 
 def as_inputs(inputs: InputsLike) -> Inputs:
@@ -39,10 +47,14 @@ def as_inputs(inputs: InputsLike) -> Inputs:
 
 def named_inputs(inputs: InputsLike | None, **keywords: Any) -> Inputs:
     """`inputs` and `keywords` as one dict of tensors, with a mask only where one was given or is needed."""
+    if isinstance(inputs, Tensor) and _PER_TOKEN.isdisjoint(keywords):  # each step of a decoding loop
+        named = Inputs(input_ids=as_ids(inputs, "input_ids"))
+        for name, item in keywords.items():
+            if item is not None:
+                named[name] = item
+        return named
     named = Inputs()
-    if isinstance(inputs, Tensor):
-        named["input_ids"] = inputs
-    elif isinstance(inputs, Mapping):
+    if isinstance(inputs, Mapping):
         named.update((name, item) for name, item in inputs.items() if item is not None)
     elif inputs is not None:
         named["input_ids"] = inputs
@@ -104,7 +116,7 @@ def as_tensor(value: Any, name: str, padding: int = 0) -> Tensor:
 
 
 def _as_rows(value: Any, name: str) -> Tensor:
-    rows = as_tensor(value, name)
+    rows = value if isinstance(value, Tensor) else as_tensor(value, name)
     if rows.dim() == 2:
         return rows
     if rows.dim() == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any, Callable
 
 import torch
@@ -141,7 +142,7 @@ def check_length(old: Tokens, new: Tokens, limit: int | None, name: str) -> None
 
 def _check_range(ids: Tensor, name: str, size: int, table: str) -> None:
     # For a few ids, a list is faster than two reductions.
-    values = ids.flatten().tolist() if ids.numel() <= 64 else [int(ids.min()), int(ids.max())]
+    values = [*chain(*ids.tolist())] if ids.numel() <= 64 else [int(ids.min()), int(ids.max())]
     if min(values) < 0 or max(values) >= size:
         wrong = min(values) if min(values) < 0 else max(values)
         raise InputError(f"{name} holds {wrong}, but the model's {table} runs from 0 to {size - 1}.")

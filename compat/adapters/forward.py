@@ -7,7 +7,7 @@ from typing import Any
 from ..cache.kvcache import KVCache
 from ..cache.origin import Origin, suited
 from ..errors import InputError, UnsupportedError
-from ..inputs import Inputs, InputsLike, named_inputs
+from ..inputs import Inputs, InputsLike, moved_in_place, named_inputs
 from ..native.calling import Job
 from ..native.feeding import Answer, Request
 from ..native.media import Media, is_media
@@ -42,11 +42,11 @@ def forward(
     Other keywords are upstream's, in their newest spelling.
     """
     inner = unwrap(model)
-    profile, weights, config = profile_of(inner), weights_of(inner), inner.config
+    profile = profile_of(inner)
+    weights = weights_of(inner, profile.table_path)
     named = named_inputs(inputs, **kwargs)
     arguments.check_keywords(named, model, profile)
-    if weights.device is not None:
-        named = named.to(weights.device)
+    moved_in_place(named, weights.device)
     handle = as_kvcache(cache, inner)
     past, request = _take_request(named, handle, inner, profile, weights)
 
@@ -62,8 +62,8 @@ def forward(
         route, past = route._replace(padding=Padding.NONE, plain=None), past.without_state()
 
     wants_cache = named.pop("use_cache", True)
-    hidden_states = named.pop("output_hidden_states", config.output_hidden_states)
-    attentions = named.pop("output_attentions", config.output_attentions)
+    hidden_states = named.pop("output_hidden_states", profile.default_outputs[0])
+    attentions = named.pop("output_attentions", profile.default_outputs[1])
     if type(hidden_states) is not bool and hidden_states is not None:
         raise InputError(f"output_hidden_states must be True or False, not {hidden_states!r}.")
     use_cache = route.caches and not by_length and bool(wants_cache or past.state is not None)
@@ -74,7 +74,7 @@ def forward(
     # Dynamic RoPE keeps the frequencies of the longest input so far, and uses them for shorter ones.
     disposable = regime > 1 or (has_media and keeps_position_offset(inner))
     flags = (bool(hidden_states), bool(attentions), use_cache, rollback)
-    job = Job(model, config, route, named, *flags, profile.position_limit, disposable)
+    job = Job(model, inner.config, route, named, *flags, profile.position_limit, disposable)
     if donate and handle is not None and handle is cache:
         past, request = handle._spend(past), request._replace(donated=True)
 
@@ -137,12 +137,12 @@ def _take_request(
         past = past._replace(source=source)
     arguments.check_cache_position(named, past, new)
     arguments.check_length(past.tokens, new, profile.position_limit, profile.name)
-    given = {name: named.pop(name).clone() for name in media_names if name in named}
-    media = (
-        Media.of(given, fields.get("input_ids"), profile.placeholders, past.tokens.width, new.width) if given else None
-    )
+    media = None
+    if media_names and source is None:
+        given = {name: named.pop(name).clone() for name in media_names}
+        media = Media.of(given, fields.get("input_ids"), profile.placeholders, past.tokens.width, new.width)
     if labels is None:
-        return past, Request(new, last_rows=last_rows, media=media)
+        return past, Request(new, None, last_rows, False, media)
     if last_rows:
         raise InputError("labels need the logits of every token, so they cannot go with logits_to_keep.")
     return past, Request(new, arguments.aligned_labels(labels, new, profile, vocabulary), media=media)
@@ -173,6 +173,6 @@ def _output(answer: Answer, job: Job, request: Request, model: Any) -> ForwardOu
 
 def _next_cache(answer: Answer, job: Job, origin: Origin, wants_state: bool) -> KVCache:
     past = answer.past if wants_state else answer.past.without_state()
-    if any(not name.startswith("output_") for name in job.options):
+    if job.options and any(not name.startswith("output_") for name in job.options):
         past = past.without_tokens()
     return KVCache(past, origin, answer.result.cache)

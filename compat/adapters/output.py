@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..cache.kvcache import KVCache
 from ..errors import InputError, UnsupportedError
+from ..native.tokens import last_real_columns
 
 
 class ForwardOutput:
@@ -37,8 +38,7 @@ class ForwardOutput:
             raise UnsupportedError("last_logits needs a model that gives logits for each token.")
         if self._mask is None:
             return logits[:, -1]
-        mask = self._mask[:, -logits.shape[1] :].to(logits.device)
-        last = (mask * torch.arange(1, mask.shape[1] + 1, device=mask.device)).max(1)[0] - 1
+        last = last_real_columns(self._mask[:, -logits.shape[1] :].to(logits.device))
         if int(last.min()) < 0:
             raise InputError(f"Row {int(last.argmin())} has no real token among those that have logits.")
         return logits[torch.arange(len(logits), device=logits.device), last]

@@ -27,22 +27,23 @@ def past_from_tuples(pairs: Iterable[Sequence[Tensor]], input_ids: Any, attentio
 
 
 def as_layer(entry: Any, number: int) -> Layer:
-    parts = (
-        entry.tensors if isinstance(entry, Layer) else tuple(entry) if isinstance(entry, (tuple, list, Tensor)) else ()
-    )
-    if len(parts) not in (2, 4) or not all(isinstance(part, Tensor) and part.dim() == 4 for part in parts):
-        raise InputError(
-            f"Layer {number} must be (keys, values), then the cross-attention pair if there is one, "
-            "each a tensor of shape [batch, heads, length, dim]."
-        )
+    parts = entry.tensors if isinstance(entry, Layer) else entry if isinstance(entry, (tuple, list, Tensor)) else ()
+    for part in parts if len(parts) in (2, 4) else [None]:
+        if not isinstance(part, Tensor) or part.dim() != 4:
+            raise InputError(
+                f"Layer {number} must be (keys, values), then the cross-attention pair if there is one, "
+                "each a tensor of shape [batch, heads, length, dim]."
+            )
     return Layer(*parts)
 
 
 def common_shape(layers: Sequence[Layer]) -> tuple[int, int]:
     """The batch size and the length, which every layer must share."""
-    batch, _, length, _ = layers[0].keys.shape
-    parts = len(layers[0].tensors)
+    first = layers[0].keys.shape
+    batch, length, parts = first[0], first[2], len(layers[0].tensors)
     for number, layer in enumerate(layers):
+        if parts == 2 and layer.keys.shape == first == layer.values.shape and layer.cross_keys is None:
+            continue
         shapes = [tensor.shape for tensor in layer.tensors]
         if (
             len(shapes) != parts

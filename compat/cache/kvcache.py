@@ -36,27 +36,35 @@ class KVCache:
     or `from_tuples`.
     """
 
-    __slots__ = ("_held", "_origin", "_returned")
+    __slots__ = ("_held", "_length", "_origin", "_returned")
 
     def __init__(self, past: Past, origin: Origin, returned: Any = None) -> None:
         self._held: Past | None = past
+        self._length = past.tokens.width  # less than that while a cut is put off
         self._origin = origin
         self._returned = returned  # the native cache in the same output, which holds the same tensors
 
     @property
-    def _past(self) -> Past:
+    def _uncut(self) -> Past:
         if self._held is None:
             raise InputError("This cache was spent by donate=True. Use the cache that that call returned.")
         return self._held
 
     @property
+    def _past(self) -> Past:
+        past = self._uncut
+        if past.tokens.width != self._length:
+            past = self._held = past.keep(self._length)
+        return past
+
+    @property
     def length(self) -> int:
         """The number of tokens in each row, padding included."""
-        return self._past.tokens.width
+        return min(self._length, self._uncut.tokens.width)
 
     @property
     def batch_size(self) -> int:
-        return self._past.tokens.batch
+        return self._uncut.tokens.batch
 
     @property
     def nbytes(self) -> int:
@@ -89,6 +97,11 @@ class KVCache:
     def keep(self, length: int) -> KVCache:
         """The first `length` tokens, as views."""
         length = self._count(length, "keep")
+        past = self._uncut
+        if length and past.media is None and isinstance(past.state, Attention) and past.state.can_be_cut_later:
+            fork = KVCache(past, self._origin)
+            fork._length = length  # a search may make many forks, and use few
+            return fork
         return self._derived(self._past if length == self.length else self._past.keep(length), "keep")
 
     def drop(self, count: int) -> KVCache:
@@ -119,8 +132,7 @@ class KVCache:
         index = index.long().reshape(-1)
         if int(index.min()) < -batch or int(index.max()) >= batch:
             raise InputError(f"select was given the rows {index.tolist()}, but the cache's batch size is {batch}.")
-        index = torch.where(index < 0, index + batch, index)
-        return self._derived(self._past.rows(pick_rows(index), len(index)), "select")
+        return self._rows(torch.where(index < 0, index + batch, index))
 
     def to(self, *targets: Any, device: Any = None, dtype: torch.dtype | None = None) -> KVCache:
         """On another device, in another floating-point dtype, or both."""
@@ -155,7 +167,10 @@ class KVCache:
         """A new cache of the kind that `model` takes on this release, which the model is free to change."""
         inner = unwrap(model)
         profile = profile_of(inner)
-        past, route = suited(self._past, self._origin, profile, weights_of(inner).dtype), profile.route
+        past, route = (
+            suited(self._past, self._origin, profile, weights_of(inner, profile.table_path).dtype),
+            profile.route,
+        )
         if not self.length:
             return None
         if isinstance(past.state, Attention) and past.state.pruned:
@@ -219,6 +234,9 @@ class KVCache:
 
     def __copy__(self) -> KVCache:
         return KVCache(self._past, self._origin)
+
+    def _rows(self, index: Tensor) -> KVCache:
+        return self._derived(self._past.rows(pick_rows(index), len(index)), "select")
 
     def _with_mask(self, mask: Tensor | None) -> KVCache:
         """A cache that came without a mask takes this one."""

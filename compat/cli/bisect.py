@@ -17,7 +17,7 @@ from ..matrix import Cell, Matrix
 from ..matrix.bisecting import Boundary, bisect, torch_cells, transformers_cells
 from ..matrix.index import offered_releases
 from ..matrix.planning import one_release, releases_in
-from ..matrix.project import read_project
+from ..matrix.project import project_folder, read_project
 from ..matrix.reading import read_request
 from ..matrix.results import Result
 from ..matrix.running import run_matrix
@@ -62,7 +62,7 @@ def _project(arguments: Namespace) -> Matrix:
     if not (arguments.rest or command):
         raise InputError("Give the command to try after --, such as: -- pytest tests")
     chosen = tuple(arguments.install or install)
-    return Matrix(str(file.resolve().parent), chosen, tuple(arguments.rest or command), ())
+    return Matrix(str(project_folder(file)), chosen, tuple(arguments.rest or command), ())
 
 
 def _release(text: str, package: str, folder: str) -> Version:

@@ -15,7 +15,7 @@ from .document import error
 from .fitting import ImpossiblePair, Wishes, fit
 from .index import IndexUnreachable, newest, offered_releases
 from .picking import pick
-from .project import read_project
+from .project import project_folder, read_project
 from .reading import LATEST, Entry, Wanted, read_request
 
 MAX_CELLS = 1000
@@ -23,7 +23,7 @@ MAX_CELLS = 1000
 
 def read_matrix(path: str | os.PathLike[str] = "matrix.yaml") -> Matrix:
     file = Path(path)
-    request, folder = read_request(file), str(file.resolve().parent)
+    request, folder = read_request(file), str(project_folder(file))
     wishes = read_project(Path(folder)).wishes
     cells: dict[str, Cell] = {}
     written: dict[tuple[object, ...], Entry] = {}

@@ -37,6 +37,13 @@ class Project(NamedTuple):
         return Wishes(str(torch.specifier) if torch else "", self.python)
 
 
+def project_folder(matrix_file: Path) -> Path:
+    """The file's own folder, unless that is a mere subfolder of the working one, such as `ci`."""
+    own, working = matrix_file.resolve().parent, Path.cwd().resolve()
+    is_project = any((own / name).is_file() for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    return working if working in own.parents and not is_project else own
+
+
 def read_project(folder: Path) -> Project:
     toml, config = _pyproject(folder / "pyproject.toml"), configparser.ConfigParser(interpolation=None, strict=False)
     config.read(folder / "setup.cfg", encoding="utf-8-sig")

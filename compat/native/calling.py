@@ -35,6 +35,8 @@ class Job(NamedTuple):
 def prepared(job: Job) -> Job:
     """The job with a model that can give what the job asks for."""
     signature = job.route.signature
+    if signature.named_outputs and not (job.attentions or job.hidden_states):
+        return job
     switches = {}
     if not signature.named_outputs and "output_attentions" not in signature.parameters:
         wanted = {"output_hidden_states": job.hidden_states, "output_attentions": job.attentions}
@@ -68,17 +70,20 @@ def call(job: Job, inputs: Mapping[str, Any], cache: Any, source: Source | None)
     """`inputs` have a decoder-only model's names, whatever the model."""
     signature = job.route.signature
     keywords = {**job.options, **_switches(job)}
-    for name, value in inputs.items():
-        keywords[_spelling(name, job.route)] = value
+    if signature.seq2seq or "labels" in inputs:
+        keywords.update((_spelling(name, job.route), value) for name, value in inputs.items())
+    else:
+        keywords.update(inputs)
     if cache is not None:
         keywords[job.route.keyword or ""] = cache
     states = None if source is None else _add_source(job, source, keywords)
-    has_loss = "labels" in inputs
     model = shadow(job.model) if job.disposable else job.model
 
     def run() -> Result:
         output = model(**keywords)
-        return read_named(output, signature) if signature.named_outputs else read_tuple(output, has_loss, states)
+        if signature.named_outputs:
+            return read_named(output, signature)
+        return read_tuple(output, "labels" in inputs, states)
 
     return with_every_hidden_state(unwrap(model), run) if _lacks_a_hidden_state(job) else run()
 
@@ -93,14 +98,14 @@ def _spelling(name: str, route: Route) -> str:
 
 
 def _switches(job: Job) -> dict[str, Any]:
-    signature, config = job.route.signature, job.config
+    signature = job.route.signature
     parameters = signature.parameters
     switches: dict[str, Any] = {}
     if "use_cache" in parameters or (job.use_cache and signature.open and signature.named_outputs):
         switches["use_cache"] = job.use_cache
     elif "generation_mode" in parameters:  # BART on 2.8
         switches["generation_mode"] = job.use_cache
-    if signature.named_outputs and ("return_dict" in parameters or not config.return_dict):
+    if signature.named_outputs and ("return_dict" in parameters or signature.prefers_tuples):
         switches["return_dict"] = True
     if signature.named_outputs or "output_attentions" in parameters:
         if job.hidden_states:

@@ -89,9 +89,10 @@ def _state_in(native: Any, route: Route, before: State | None, whole: Tokens) ->
         return None if is_short else Opaque(copy_containers(native), route.traits)
     pruned, edited_to = before[1:] if isinstance(before, Attention) else (0, 0)
     layers = route.layout.read(native, whole.batch)
-    if not layers or any(layer.keys.shape[2] != whole.width - pruned for layer in layers):
-        return None
-    return Attention(layers, pruned, edited_to)
+    for layer in layers or ():
+        if layer.keys.shape[2] != whole.width - pruned:
+            return None
+    return Attention(layers, pruned, edited_to) if layers else None
 
 
 def inputs_for(job: Job, seen: Tokens, part: Tokens, pruned: int = 0) -> dict[str, Any]:

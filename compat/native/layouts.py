@@ -24,10 +24,15 @@ def _is_sequence(value: Any, item_type: Any) -> bool:
 
 
 def _is_rows_of_tensors(native: Any, dims: int, sizes: tuple[int, ...]) -> bool:
-    return _is_sequence(native, (list, tuple)) and all(
-        len(entry) in sizes and all(isinstance(part, Tensor) and part.dim() == dims for part in entry)
-        for entry in native
-    )
+    if not isinstance(native, (list, tuple)):
+        return False
+    for entry in native:  # loops, because generators would cost a tiny model's step several percent
+        if not isinstance(entry, (list, tuple)) or len(entry) not in sizes:
+            return False
+        for part in entry:
+            if not isinstance(part, Tensor) or part.dim() != dims:
+                return False
+    return len(native) > 0
 
 
 def _mergeable(tensor: Tensor) -> Tensor:
@@ -50,6 +55,8 @@ def _read_tuples(native: Any, batch: int | None) -> list[Layer] | None:
 
 
 def _write_tuples(layers: Sequence[Layer]) -> Any:
+    if layers[0].cross_keys is None:
+        return tuple([layer[:2] for layer in layers])
     return tuple(layer.tensors[:2] + tuple(map(_mergeable, layer.tensors[2:])) for layer in layers)
 
 

@@ -13,7 +13,7 @@ _PLACEHOLDER = re.compile(r"(image|video|audio)_token_(id|index)$")
 
 
 def is_media(name: str, value: Any) -> bool:
-    return isinstance(value, Tensor) and _INPUT.search(name) is not None
+    return name != "input_ids" and isinstance(value, Tensor) and _INPUT.search(name) is not None
 
 
 def placeholders(config: Any) -> list[int]:

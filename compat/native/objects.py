@@ -24,30 +24,22 @@ def _cache_utils() -> Any:
 
 
 @lru_cache(maxsize=None)
-def _specimen() -> Any:
-    cache = _cache_utils().DynamicCache()
+def _plain_forms() -> tuple[Any, dict[str, Any], Any, dict[str, Any]]:
+    """The class and the attributes of a plain cache, and those of its layers where it has layers."""
+    specimen = _cache_utils().DynamicCache()
     token = torch.zeros(1, 1, 1, 1, device="cpu")
-    cache.update(token, token, 0)
-    return cache
-
-
-def _is_like(candidate: Any, specimen: Any) -> bool:
-    return type(candidate) is type(specimen) and vars(candidate).keys() == vars(specimen).keys()
-
-
-def _is_plain_cache(native: Any, container: str) -> bool:
-    attributes = getattr(native, "__dict__", ())
-    return (
-        container in attributes
-        and _is_like(native, _specimen())
-        and not getattr(native, "offloading", False)
-        and getattr(native, "cache_processor", None) is None
-    )
+    specimen.update(token, token, 0)
+    layer = vars(specimen).get("layers", [specimen])[0]
+    return type(specimen), vars(specimen), type(layer), vars(layer)
 
 
 def _as_layers(pairs: Any) -> list[Layer] | None:
-    layers = [Layer(keys, values) for keys, values in pairs]
-    return layers if all(isinstance(layer.keys, Tensor) and layer.keys.dim() == 4 for layer in layers) else None
+    layers = []
+    for keys, values in pairs:
+        if not isinstance(keys, Tensor) or keys.dim() != 4:
+            return None
+        layers.append(Layer(keys, values))
+    return layers
 
 
 def _read(native: Any, container: str) -> list[Layer] | None:
@@ -56,14 +48,22 @@ def _read(native: Any, container: str) -> list[Layer] | None:
         if not own or not cross or len(own) != len(cross):
             return None
         return [Layer(*first.tensors, *second.tensors) for first, second in zip(own, cross)]
-    if not _is_plain_cache(native, container):
+    attributes = getattr(native, "__dict__", {})
+    if container not in attributes:
+        return None
+    cache_class, cache_attributes, layer_class, layer_attributes = _plain_forms()
+    if type(native) is not cache_class or attributes.keys() != cache_attributes.keys():
+        return None
+    if attributes.get("offloading") or attributes.get("cache_processor") is not None:
         return None
     if container == "key_cache":
         return _as_layers(zip(native.key_cache, native.value_cache))
-    specimen = _specimen().layers[0]
-    if not all(_is_like(layer, specimen) for layer in native.layers):
-        return None
-    return _as_layers((layer.keys, layer.values) for layer in native.layers)
+    pairs = []
+    for layer in native.layers:
+        if type(layer) is not layer_class or vars(layer).keys() != layer_attributes.keys():
+            return None
+        pairs.append((layer.keys, layer.values))
+    return _as_layers(pairs)
 
 
 def read_layers(native: Any, batch: int | None) -> list[Layer] | None:
@@ -95,10 +95,10 @@ def layers_within(native: Any, strictly: bool = False) -> list[Layer] | None:
 
 
 def write(layers: Sequence[Layer]) -> Any:
-    own = _dynamic_cache([(layer.keys, layer.values) for layer in layers])
+    own = _dynamic_cache(layers)
     if layers[0].cross_keys is None:
         return own
-    return _cache_utils().EncoderDecoderCache(own, _dynamic_cache([layer.tensors[2:] for layer in layers]))
+    return _cache_utils().EncoderDecoderCache(own, _dynamic_cache([Layer(*layer.tensors[2:]) for layer in layers]))
 
 
 def empty_cache(seq2seq: bool) -> Any:
@@ -110,27 +110,25 @@ def empty_cache(seq2seq: bool) -> Any:
     )
 
 
-def _dynamic_cache(pairs: Sequence[tuple[Tensor, ...]]) -> Any:
-    specimen = _specimen()
-    cache = object.__new__(type(specimen))
+def _dynamic_cache(layers: Sequence[Layer]) -> Any:
+    cache_class, cache_attributes, layer_class, layer_attributes = _plain_forms()
+    cache: Any = object.__new__(cache_class)
     attributes = vars(cache)
-    attributes.update(vars(specimen))
-    if "layers" in attributes:
-        attributes["layers"] = [_dynamic_layer(specimen.layers[0], *pair) for pair in pairs]
+    if "layers" in cache_attributes:
+        attributes.update(cache_attributes, layers=[])
+        for keys, values, _, _ in layers:
+            layer: Any = object.__new__(layer_class)
+            own = layer.__dict__ = layer_attributes.copy()
+            own["keys"], own["values"] = keys, values
+            if "device" in own:
+                own["device"] = keys.device
+            if "dtype" in own:
+                own["dtype"] = keys.dtype
+            cache.layers.append(layer)
         return cache
-    attributes.update(copy_containers(attributes))  # 4.44 to 4.49 make it a Module, with registries of its own
-    attributes["key_cache"], attributes["value_cache"] = map(list, zip(*pairs))
+    attributes.update(copy_containers(cache_attributes))  # 4.44 to 4.49 make it a Module, with registries of its own
+    attributes.update(key_cache=[layer.keys for layer in layers], value_cache=[layer.values for layer in layers])
     for counter in ("seen_tokens", "_seen_tokens"):
         if counter in attributes:
-            attributes[counter] = pairs[0][0].shape[2]
+            attributes[counter] = layers[0].keys.shape[2]
     return cache
-
-
-def _dynamic_layer(specimen: Any, keys: Tensor, values: Tensor) -> Any:
-    layer = object.__new__(type(specimen))
-    attributes = layer.__dict__ = {**vars(specimen), "keys": keys, "values": values}
-    if "device" in attributes:
-        attributes["device"] = keys.device
-    if "dtype" in attributes:
-        attributes["dtype"] = keys.dtype
-    return layer

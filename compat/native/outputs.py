@@ -41,8 +41,10 @@ def read_named(output: Any, signature: Signature) -> Result:
 def cache_field(output: Any) -> str | None:
     """The field of a named output that holds its cache. One of a name not yet known is told by its type."""
     names = output.keys()
-    known = next((name for name in CACHE_KEYWORDS if name in names), None)
-    return known or next((name for name in names if hasattr(output[name], "get_seq_length")), None)
+    for name in CACHE_KEYWORDS:
+        if name in names:
+            return name
+    return next((name for name in names if hasattr(output[name], "get_seq_length")), None)
 
 
 def read_tuple(output: Sequence[Any], has_loss: bool, encoder_states: Tensor | None) -> Result:
@@ -73,4 +75,4 @@ def read_tuple(output: Sequence[Any], has_loss: bool, encoder_states: Tensor | N
 
 def _if_complete(group: Sequence[Tensor | None] | None) -> tuple[Tensor, ...] | None:
     """Layers without attention may give None; a group of nothing else means that it was not recorded."""
-    return tuple(item for item in group or () if item is not None) or None
+    return (tuple(item for item in group if item is not None) or None) if group else None

@@ -53,6 +53,7 @@ class Signature(NamedTuple):
     seq2seq: bool
     named_outputs: bool  # 3.1+; earlier releases return bare tuples
     pad_id: int
+    prefers_tuples: bool = False  # its config asks for them
 
     @staticmethod
     def of(model_class: type, config: Any) -> Signature:
@@ -74,6 +75,7 @@ class Signature(NamedTuple):
             "decoder_input_ids" in names,
             hasattr(config, "return_dict"),
             pad_id if isinstance(pad_id, int) and 0 <= pad_id < getattr(config, "vocab_size", pad_id + 1) else 0,
+            not getattr(config, "return_dict", True),
         )
 
 

@@ -6,6 +6,8 @@ which is what differs between releases, has nothing to act on: the function is s
 
 from __future__ import annotations
 
+import copy
+from functools import lru_cache
 from typing import Any, Callable
 
 import torch
@@ -29,13 +31,25 @@ class StandIn(*_BASES):  # type: ignore[misc]
     config_class = StandInConfig
     _supports_cache_class = True
 
-    def __init__(self, logits: Logits, vocabulary: int, device: torch.device, drafts: bool = False) -> None:
-        """`drafts` is for assisted decoding, which insists on a cache that it can cut."""
+    _logits: Logits
+    _drafts: bool
+
+    def __init__(self, vocabulary: int, device: torch.device) -> None:
         super().__init__(StandInConfig(vocab_size=vocabulary, num_hidden_layers=1))
         self.anchor = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)  # tells the device
-        self._logits, self._drafts = logits, drafts
         self._seen = self._prepared = torch.zeros(1, 0, dtype=torch.long, device=device)
+        self._last_output: Any = None
         self.training = False
+
+    @staticmethod
+    def of(logits: Logits, vocabulary: int, device: torch.device, drafts: bool = False) -> StandIn:
+        """`drafts` is for assisted decoding, which insists on a cache that it can cut."""
+        stand_in: StandIn = object.__new__(StandIn)
+        own = stand_in.__dict__
+        for name, item in vars(_blank(vocabulary, device)).items():
+            own[name] = copy.copy(item) if name.endswith("config") else item
+        own.update(_logits=logits, _drafts=drafts)
+        return stand_in
 
     def get_output_embeddings(self) -> Any:
         return self  # releases to 3.4 check that there is a head
@@ -51,7 +65,12 @@ class StandIn(*_BASES):  # type: ignore[misc]
         if self._drafts:
             return self._forward_with_cache(input_ids, past_key_values)
         logits = self._logits(input_ids, 1)
-        return _output(logits, None) if kwargs.get("return_dict") else (logits,)
+        if not kwargs.get("return_dict"):
+            return (logits,)
+        if self._last_output is None:  # upstream's outputs are slow to make, and its search keeps none
+            self._last_output = _output(logits, None)
+        self._last_output["logits"] = logits
+        return self._last_output
 
     def _forward_with_cache(self, ids: Tensor, cache: Any) -> Any:
         """The cache holds one zero for each token, so all that it tells is how many were accepted."""
@@ -67,6 +86,12 @@ class StandIn(*_BASES):  # type: ignore[misc]
         if is_object:
             cache.update(zeros, zeros, 0)
         return _output(logits, cache if is_object else ((zeros, zeros),))
+
+
+@lru_cache(maxsize=16)
+def _blank(vocabulary: int, device: torch.device) -> StandIn:
+    """To be copied, since building a model and its configs takes longer than a tiny model's step."""
+    return StandIn(vocabulary, device)
 
 
 def _length(cache: Any) -> int:

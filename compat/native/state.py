@@ -29,6 +29,14 @@ class Attention(NamedTuple):
     def rows(self, change: Callable[[Tensor], Tensor], old: int, new: int) -> Attention:
         return self.map(change)
 
+    @property
+    def can_be_cut_later(self) -> bool:
+        """Any cut is exact, and its views are the same whether or not gradients are on by then."""
+        for keys, values, _, _ in self.layers:
+            if keys.requires_grad or values.requires_grad:
+                return False
+        return not self.edited_to
+
     def keep(self, length: int, of: int) -> Attention | None:
         if length < self.edited_to:
             return None

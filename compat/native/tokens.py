@@ -33,7 +33,7 @@ class Tokens(NamedTuple):
     @staticmethod
     def of(fields: dict[str, Tensor], mask: Tensor | None = None) -> Tokens:
         batch, width = next(iter(fields.values())).shape[:2]
-        return Tokens(fields, if_padded(mask), batch, width)
+        return Tokens(fields, None if mask is None else if_padded(mask), batch, width)
 
     @staticmethod
     def empty(batch: int) -> Tokens:
@@ -69,6 +69,15 @@ class Tokens(NamedTuple):
         """For each row, the columns of its real tokens in order, then those of its padding."""
         columns = torch.arange(self.width, device=device)
         return (columns + (1 - self.full_mask(device)) * self.width).argsort(1)
+
+    def padding_first(self) -> Tensor:
+        """For each row, the columns of its padding, then those of its real tokens in order."""
+        return (torch.arange(self.width, device=self.device) + self.full_mask(self.device) * self.width).argsort(1)
+
+    def left_aligned(self) -> Tokens:
+        if self.mask is None:
+            return self
+        return self.take(torch.arange(self.batch, device=self.device), self.padding_first())
 
     def map(self, change: Callable[[Tensor], Tensor], batch: int, width: int) -> Tokens:
         mask = None if self.mask is None else if_padded(change(self.mask))
@@ -108,6 +117,11 @@ class Tokens(NamedTuple):
             second = {**{name: field[:, self.width :] for name, field in implied.items()}, **second}
         fields = {name: torch.cat([field, second[name]], 1) for name, field in first.items()}
         return Tokens(fields, mask, self.batch, width)
+
+
+def last_real_columns(mask: Tensor) -> Tensor:
+    """For each row, the column of its last real token, or -1."""
+    return (mask * torch.arange(1, mask.shape[1] + 1, device=mask.device)).max(1)[0] - 1
 
 
 def if_padded(mask: Tensor | None) -> Tensor | None:

@@ -34,7 +34,7 @@ def _scripted(drafts: bool = False) -> StandIn:
     def logits(ids: Tensor, count: int) -> Tensor:
         return torch.tensor([0.0, 3.0, 2.0, 1.0]).repeat(len(ids), count or ids.shape[1], 1)
 
-    return StandIn(logits, 4, torch.device("cpu"), drafts)
+    return StandIn.of(logits, 4, torch.device("cpu"), drafts)
 
 
 def _gives(
@@ -89,7 +89,7 @@ def beams_keep_rows_apart(padded: bool) -> bool:
         # From token 0, the end token 4 soon looks best, but a long run of 3 would beat it. From 3, nothing ends.
         odds = [[0, 0.3, 0.25, 0, 0.45], [0, 0, 0, 0.4, 0.6], [0.1, 0, 0, 0, 0.9], [0.01, 0, 0, 0.99, 0], [0.2] * 5]
         table = (torch.tensor(odds) + 1e-6).log()
-        stand_in = StandIn(lambda ids, count: table[ids[:, -1:]], 5, torch.device("cpu"))
+        stand_in = StandIn.of(lambda ids, count: table[ids[:, -1:]], 5, torch.device("cpu"))
 
         def search(ids: Tensor) -> list[int]:
             options = {"num_beams": 2, "eos_token_id": 4, "pad_token_id": 4, "max_length": ids.shape[1] + 6}

@@ -13,7 +13,7 @@ from ..native import settings
 from ..native.media import placeholders
 from ..native.route import Route, Signature
 from ..native.tokens import Padding
-from ..native.wrappers import unwrap
+from ..native.wrappers import path_to_table, unwrap
 from .experiment import Experiment, Findings, investigate
 from .isolation import isolated
 from .shrink import identity, shrink
@@ -46,7 +46,7 @@ class ModelProbe:
 class Profile:
     """All that the adapters need to know of one model, worked out once. It holds no reference to the model."""
 
-    def __init__(self, model_class: type, config: Any) -> None:
+    def __init__(self, model_class: type, config: Any, table_path: tuple[str, ...] = ()) -> None:
         signature = Signature.of(model_class, config)
         small, self.not_reproduced = shrink(config)
         self.key = identity(small)
@@ -66,6 +66,8 @@ class Profile:
         self.placeholders = placeholders(config)
         trusted = (False,) * 3 if getattr(config, "pruned_heads", None) else self.findings.cache.trusted_geometry
         self.geometry = settings.Geometry(*(value if ok else None for value, ok in zip(suggested, trusted)))
+        self.table_path = table_path
+        self.default_outputs = (config.output_hidden_states, config.output_attentions)  # slow to read on 5.x
         self.told: set[str] = set()  # the slow routes that have been logged
         self._settings = _snapshot(vars(config))
 
@@ -100,7 +102,7 @@ def profile_of(model: Any) -> Profile:
     """`model` is already unwrapped."""
     profile = _profiles.get(model)
     if profile is None or not profile.describes(model):
-        profile = _profiles[model] = Profile(type(model), model.config)
+        profile = _profiles[model] = Profile(type(model), model.config, path_to_table(model))
     return profile
 
 

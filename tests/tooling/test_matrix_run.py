@@ -192,3 +192,13 @@ def test_bisecting_torch(offered):
     )
     assert done.stdout.startswith("First bad release: 2.12.1\n"), done.stderr
     assert done.stderr.count("transformers-5.27.1-") == done.stderr.count("transformers-")
+
+
+@pytest.mark.parametrize(("files", "expected"), [([], "a project"), (["pyproject.toml"], "ci")])
+def test_a_file_in_a_subfolder_is_for_the_nearest_project(project, files, expected):
+    (project.folder / "ci").mkdir()
+    for name in files:
+        (project.folder / "ci" / name).touch()
+    project.write("5.0.0", run=f"python -c \"import os; assert os.path.basename(os.getcwd()) == '{expected}'\"")
+    (project.folder / "matrix.yaml").rename(project.folder / "ci" / "cells.yaml")
+    assert project.call("run", "-f", "ci/cells.yaml").returncode == 0

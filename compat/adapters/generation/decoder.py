@@ -9,22 +9,26 @@ from torch import Tensor
 
 from ...cache.kvcache import KVCache
 from ...errors import UnsupportedError
-from ...native.tokens import Padding, Tokens
+from ...native.route import Route
+from ...native.tokens import Padding, Tokens, last_real_columns
 from ..forward import forward
 from ..output import ForwardOutput
-from .prompt import Prompt, common_length, left_aligned
+from .prompt import Prompt, common_length
 
 
 class Decoder:
-    def __init__(self, model: Any, prompt: Prompt, seq2seq: bool, honours: Padding, options: dict[str, Any]) -> None:
-        self._model, self._prompt, self._prefix = model, prompt, "decoder_" if seq2seq else ""
+    def __init__(self, model: Any, prompt: Prompt, route: Route, options: dict[str, Any], drafts: bool) -> None:
+        """With `drafts`, the search may take back tokens that it has asked about."""
+        self._model, self._prompt, self._prefix = model, prompt, "decoder_" if route.signature.seq2seq else ""
         self._use_cache, self._chunk = options.get("use_cache", True), options.get("prefill_chunk_size")
-        self._rollback = bool(options.get("rollback"))
+        self._drafts, self._rollback = drafts, drafts or bool(options.get("rollback"))
         self._tail, self._order = prompt.tail, None
         # After right padding, new tokens leave a hole in every step. Moving the padding once is faster.
         is_whole = prompt.tail.width == prompt.tokens.width and not prompt.media
-        if honours is Padding.LEFT and prompt.tail.mask is not None and is_whole:
-            self._tail, self._order = left_aligned(prompt.tail)
+        if route.padding is Padding.LEFT and prompt.tail.mask is not None and is_whole:
+            self._tail, self._order = prompt.tail.left_aligned(), prompt.tail.padding_first()
+        carried = prompt.tail.fields.keys() & {"token_type_ids", "position_ids"}
+        self._last = {name: prompt.tail.left_aligned().fields[name][:, -1:] for name in carried}
         self._cache: KVCache | None = None
         self._fed = torch.zeros(0, 0)  # the generated tokens in the cache
         self._first = torch.zeros(0)  # the logits of the first generated token
@@ -38,9 +42,9 @@ class Decoder:
         assert self._cache is not None
         count, fed = count or width + 1, self._fed.shape[1]
         if is_beam and fed:
-            self._cache = self._cache.select(_closest(generated[:, :fed], self._fed, self._tail.batch)[0])
+            self._cache = self._cache._rows(_closest(generated[:, :fed], self._fed, self._tail.batch)[0])
         kept = fed
-        if not is_beam and (count > 1 or fed != width - 1 or rows == 1):  # drafts may have been rejected
+        if not is_beam and (self._drafts or count > 1 or fed != width - 1):
             kept = max(0, min(fed, width - count))
             kept = common_length((generated[:, :kept] == self._fed[:, :kept]).all(0)) if kept else 0
             self._cache = self._cache.drop(fed - kept) if kept < fed else self._cache
@@ -70,8 +74,7 @@ class Decoder:
 
     def _prefill(self, copies: int) -> None:
         tail, cache, source = self._tail, self._prompt.cache, self._prompt.source
-        positions = torch.arange(tail.width, device=tail.device)
-        first_end = int((tail.full_mask(tail.device) * positions).max(1)[0].min())
+        first_end = tail.width - 1 if tail.mask is None else int(last_real_columns(tail.mask).min())
         # All but the last call only fill the cache; the last holds every row's last real token.
         starts = [*range(0, first_end + 1, tail.width if self._prompt.media else self._chunk or tail.width), tail.width]
         for start, stop in zip(starts, starts[1:]):
@@ -87,20 +90,16 @@ class Decoder:
         inputs: dict[str, Any] = {self._prefix + name: field for name, field in new.fields.items()}
         if new.mask is not None:
             inputs[self._prefix + "attention_mask"] = new.mask
-        if self._prompt.others:
-            inputs.update(self._prompt.others)
-        inputs.update(keywords, logits_to_keep=rows, use_cache=self._use_cache)
-        return forward(self._model, inputs, cache=cache, donate=cache is self._cache, rollback=self._rollback)
+        inputs.update(self._prompt.others, **keywords, logits_to_keep=rows, use_cache=self._use_cache)
+        ids = inputs.pop("input_ids", None)
+        return forward(self._model, ids, cache=cache, donate=cache is self._cache, rollback=self._rollback, **inputs)
 
     def _continued(self, generated: Tensor, start: int, mask: Tensor | None = None) -> Tokens:
         """The generated tokens from `start` on. As upstream has it, token types stay and positions count on."""
         fields = {"input_ids": generated[:, start:]}
-        tail, (rows, width) = self._tail, generated.shape
-        for name in ("token_type_ids", "position_ids"):
-            if name in tail.fields:
-                last = left_aligned(tail)[0].fields[name][:, -1:].repeat_interleave(rows // tail.batch, 0)
-                steps = torch.arange(start + 1, width + 1, device=last.device)
-                fields[name] = last + steps * int(name == "position_ids")
+        for name, last in self._last.items():
+            steps = torch.arange(start + 1, generated.shape[1] + 1, device=last.device) * int(name == "position_ids")
+            fields[name] = last.repeat_interleave(len(generated) // len(last), 0) + steps
         return Tokens.of(fields, mask)
 
 

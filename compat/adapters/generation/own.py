@@ -16,7 +16,6 @@ from ...probes.versions import versions
 from .endings import Endings
 from .options import settings_on
 from .plan import Plan
-from .prompt import left_aligned
 from .search import Found, read_native, release_options
 
 _REACH_INTO_THE_MODEL = (
@@ -51,7 +50,7 @@ def own_generate(plan: Plan, endings: Endings, is_watched: bool) -> Found:
     if fault:
         raise UnsupportedError(f"{profile.name} cannot take {reason} with {versions}: its generate {fault}.")
 
-    aligned: Tokens = tokens if tokens.mask is None else left_aligned(tokens)[0].filled(plan.pad)
+    aligned: Tokens = tokens.left_aligned().filled(plan.pad)
     prefix = "decoder_" if seq2seq else ""
     inputs: dict[str, Any] = {prefix + name: field for name, field in aligned.fields.items()}
     if aligned.mask is not None or not seq2seq:

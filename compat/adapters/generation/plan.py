@@ -7,7 +7,7 @@ from typing import Any, Mapping, NamedTuple
 import torch
 
 from ...errors import InputError, UnsupportedError, suggestion
-from ...inputs import InputsLike, named_inputs
+from ...inputs import InputsLike, moved_in_place, named_inputs
 from ...native import settings
 from ...native.wrappers import unwrap, weights_of
 from ...probes.profile import Profile, profile_of
@@ -56,7 +56,8 @@ class Plan(NamedTuple):
 
 def make_plan(model: Any, inputs: InputsLike | None, cache: Any, keywords: Mapping[str, Any]) -> Plan:
     inner = unwrap(model)
-    profile, weights = profile_of(inner), weights_of(inner)
+    profile = profile_of(inner)
+    weights = weights_of(inner, profile.table_path)
     head = inner.get_output_embeddings() or getattr(inner, "lm_head", None)  # early GPT-J does not own up to it
     if profile.route.causal is False or (head is None and not getattr(inner, "can_generate", bool)()):
         raise UnsupportedError(f"{profile.name} cannot generate: that needs a causal model with a language-model head.")
@@ -68,7 +69,7 @@ def make_plan(model: Any, inputs: InputsLike | None, cache: Any, keywords: Mappi
     speech = {name: named.pop(name) for name in SPEECH_OPTIONS if name in named and profile.route.signature.seq2seq}
     arguments.check_keywords(named, model, profile, also=option_names)
     named.update(speech)
-    named = named if weights.device is None else named.to(weights.device)
+    moved_in_place(named, weights.device)
     has_tail = "cache_position" in named
     prompt = take_prompt(named, as_kvcache(cache, inner), options, profile, model)
 

@@ -13,7 +13,7 @@ from ...inputs import Inputs, as_tensor
 from ...native.media import Media, is_media
 from ...native.past import Past, packed
 from ...native.state import pick_rows
-from ...native.tokens import Tokens, if_padded
+from ...native.tokens import Tokens, last_real_columns
 from ...native.wrappers import unwrap
 from ...probes.profile import Profile
 from ..arguments import split_mask, take_fields
@@ -152,7 +152,7 @@ def _reusable(cache: KVCache, whole: Tokens, vouched_for: int) -> int:
     """The length of the longest prefix that the cache really holds, leaving each row's last real token to compute."""
     held, device = cache._past.tokens, cache._past.device
     mask = whole.full_mask(device)
-    most = int((mask * torch.arange(whole.width, device=device)).max(1)[0].min())
+    most = int(last_real_columns(mask).min())
     if not held.fields or not whole.fields:
         # Nothing to compare: like upstream, take the cache for the start of the sequence.
         if held.width > whole.width:
@@ -194,12 +194,3 @@ def _with_same_media(
 def common_length(same: Tensor) -> int:
     """How many of the leading entries are true."""
     return int(same.long().cumprod(0).sum())
-
-
-def left_aligned(tokens: Tokens) -> tuple[Tokens, Tensor]:
-    """The tokens with all padding first, and the column that each came from."""
-    device = tokens.device
-    columns = torch.arange(tokens.width, device=device)
-    order = (columns + tokens.full_mask(device) * tokens.width).argsort(1)
-    aligned = tokens.take(torch.arange(tokens.batch, device=device), order)
-    return aligned._replace(mask=if_padded(aligned.mask)), order

@@ -19,7 +19,6 @@ from .decoder import Decoder
 from .endings import Endings, beam_criterion
 from .options import unsupported
 from .plan import Plan
-from .prompt import left_aligned
 from .rules import Rules, forcing
 
 _PROCESSED = ("logits_processor", "bad_words_ids", "repetition_penalty", "no_repeat_ngram_size", "suppress_tokens")
@@ -56,9 +55,7 @@ def search(plan: Plan, endings: Endings, is_watched: bool) -> Found:
     if watches and has_streamer:
         options["streamer"] = endings
     route = plan.profile.route
-    decoder = Decoder(
-        plan.model, plan.prompt, route.signature.seq2seq, route.padding, {"rollback": drafts, **plan.options}
-    )
+    decoder = Decoder(plan.model, plan.prompt, route, plan.options, drafts)
 
     def logits(ids: Tensor, count: int) -> Tensor:
         generated = ids[:, width:]
@@ -73,7 +70,7 @@ def search(plan: Plan, endings: Endings, is_watched: bool) -> Found:
             scores = processor(ids, scores[:, -1])[:, None]
         return scores
 
-    stand_in = StandIn(logits, plan.vocabulary, plan.device, drafts)
+    stand_in = StandIn.of(logits, plan.vocabulary, plan.device, drafts)
     native = stand_in.generate(shown, attention_mask=torch.ones_like(shown), **options)
     new_tokens, mask = read_native(plan, native, width, endings)
     return Found(new_tokens, mask, decoder.cache_for(new_tokens, mask), native)
@@ -89,8 +86,7 @@ def shown_prompt(plan: Plan) -> tuple[Tensor, Tensor]:
     else:  # embeddings have no ids; a search needs one column to start from
         nothing = torch.zeros(prompt.tail.batch, 1, dtype=torch.long, device=plan.device)
         tokens = Tokens({"input_ids": nothing}, nothing, *nothing.shape)
-    if tokens.mask is not None:
-        tokens = left_aligned(tokens)[0].filled(plan.pad)
+    tokens = tokens.left_aligned().filled(plan.pad)
     return tokens.fields["input_ids"], tokens.full_mask(plan.device)
 
 
@@ -189,7 +185,7 @@ def _set_up_drafts(plan: Plan, options: dict[str, Any], width: int) -> None:
         raise InputError("assistant_model must be of the same kind as the model, and needs the whole prompt as ids.")
     tokens = Tokens({"input_ids": prompt.ids}, prompt.tokens.mask, *prompt.ids.shape)
     own_prompt = prompt._replace(tokens=tokens, tail=tokens, cache=None, others={}, media=prompt.all_media)
-    decoder = Decoder(assistant, own_prompt, route.signature.seq2seq, route.padding, {"rollback": True})
+    decoder = Decoder(assistant, own_prompt, route, {}, drafts=True)
 
     def logits(ids: Tensor, count: int) -> Tensor:
         scores = decoder.logits(ids[:, width:].to(device), 1).to(ids.device)
@@ -197,7 +193,7 @@ def _set_up_drafts(plan: Plan, options: dict[str, Any], width: int) -> None:
             raise InputError("assistant_model has another vocabulary. Pass tokenizer= and assistant_tokenizer= too.")
         return scores
 
-    stand_in = options["assistant_model"] = StandIn(logits, plan.vocabulary, plan.device, drafts=True)
+    stand_in = options["assistant_model"] = StandIn.of(logits, plan.vocabulary, plan.device, drafts=True)
     # Upstream reads the schedule of drafts from the assistant's settings, and writes to them.
     for name in ("num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold"):
         value = options.get(name, getattr(getattr(inner, "generation_config", None), name, None))

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .generate import GenerateOutput, run
+from .openmp import release_idle_team
 from .plan import Plan
 
 Chunk = Optional[Tuple[Tensor, Tensor]]  # tokens and their mask; None at the end
@@ -27,6 +28,7 @@ class Worker:
     def __init__(self, plan: Plan) -> None:
         self.result: GenerateOutput | None = None
         self._requests: SimpleQueue[Future[Chunk] | None] = SimpleQueue()
+        self._is_on_cpu = plan.device.type == "cpu"
         arguments = (self._work, plan, _modes_of_this_thread())
         self._thread = threading.Thread(
             target=contextvars.copy_context().run, args=arguments, name="compat-stream", daemon=True
@@ -37,6 +39,8 @@ class Worker:
         answer.set_running_or_notify_cancel()  # a cancelled reader must not lose the chunk
         self._requests.put(answer)
         if self._thread.ident is None:
+            if self._is_on_cpu:
+                release_idle_team()
             self._thread.start()
         return answer
 

@@ -36,7 +36,7 @@ def mend_weights(model: Any, missing: Iterable[str], stored: StoredWeights, is_t
         elif absent.issuperset(map(short, names)) or (weight is head and _goes_unreported(model, names)):
             if not _fill(weight, names, stored) and not (weight is head and is_tied and _tie_head(model)):
                 left.append(names[0])
-        elif len(names) > 1 and weight.dim() == 1 and not (stored.are_pickles and weight.any()):
+        elif len(names) > 1 and weight.dim() == 1 and not (stored.are_pickles and weight.ne(0).any()):
             # 4.43 to 4.50 tie RoBERTa's bias to the copy that was not loaded. A pickle is reread only if that shows.
             _fill(weight, names, stored)
     # Early BERTs have a pooler that their heads do not use.
