@@ -43,4 +43,5 @@ def compare_memory(name, ours, theirs):
 def row(name, ours, theirs, unit, ratio=None):
     ratio = ratio or ours / theirs
     shown = f"1/{1 / ratio:.0f}" if ratio < 0.2 else f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
-    print(f"| {name} | {ours:.4g} {unit} | {theirs:.4g} {unit} | {shown} |", flush=True)
+    ours, theirs = (f"{value:.3g}" if value < 1000 else f"{value:.0f}" for value in (ours, theirs))
+    print(f"| {name} | {ours} {unit} | {theirs} {unit} | {shown} |", flush=True)

@@ -1,5 +1,6 @@
 """What is paid once: the import, a model's probes, and the commands."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,25 +10,32 @@ import plain
 from measuring import compare, row, seconds
 
 import compat
+from compat.testing import tiny_model
 
 
 def probes():
-    """Against one plain step of the tiny model. A new subclass has no findings yet, whatever its parent has."""
-    model, ids = plain.tiny(), plain.ids(1, 16)
-    step = plain.step_and_undo(model, ids[:, :1], plain.step(model, ids, None))
-    for name, own in (
-        ("tiny GPT-2", model),
-        ("GPT-2", plain.real(plain.GPT2)),
-        ("SmolLM2-135M", plain.real(plain.CHAT)),
-        ("t5-small", plain.real(plain.T5)),
+    """Against one plain step of a tiny model of the same class."""
+    ids = plain.ids(1, 16) % 60
+    for name, family, model in (
+        ("tiny GPT-2", "gpt2", plain.tiny()),
+        ("GPT-2", "gpt2", plain.real(plain.GPT2)),
+        ("SmolLM2-135M", "llama", plain.real(plain.CHAT)),
+        ("t5-small", "t5", plain.real(plain.T5)),
     ):
+        tiny, token = tiny_model(family), ids[:, :1]
+        keywords = {"decoder_input_ids": token, "encoder_outputs": tiny.encoder(ids)} if family == "t5" else {}
 
-        def probe(own=own):
-            other = object.__new__(type("Unseen", (type(own),), {"__module__": type(own).__module__}))
-            vars(other).update(vars(own))
+        def probe(model=model):  # a new subclass has no findings yet, whatever its parent has
+            other = object.__new__(type("Unseen", (type(model),), {"__module__": type(model).__module__}))
+            vars(other).update(vars(model))
             compat.probe(other)
 
-        compare(f"First call's probes, {name}, against one step", probe, lambda: [step() for _ in range(100)], per=100)
+        def steps(tiny=tiny, inputs=keywords or {"input_ids": token}):
+            cache = None
+            for _ in range(20):
+                cache = tiny(**inputs, use_cache=True, **{plain.KEYWORD: cache})[plain.KEYWORD]
+
+        compare(f"First call's probes, {name}, against one tiny step", probe, steps, per=20)
     real = plain.real(plain.DISTILGPT2)
     row(
         "`verify`, distilgpt2, against one call",
@@ -38,7 +46,11 @@ def probes():
 
 
 def _python(*arguments):
-    return lambda: subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    """With its bytecode cached, as after an ordinary install."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return lambda: subprocess.run(
+        [sys.executable, *map(str, arguments)], env=variables, check=True, capture_output=True
+    )
 
 
 def commands():

@@ -164,3 +164,24 @@ def test_an_encoder_decoder_cache_remembers_its_source(family):
     cache = compat.forward(model, sources, decoder_input_ids=IDS).cache.select([2, 0]).keep(3)
     output = compat.forward(model, None, decoder_input_ids=IDS[[2, 0], 3:], cache=cache)
     assert_close(output.logits, oracle.logits(model, IDS[[2, 0]], sources[[2, 0]])[:, 3:])
+
+
+def test_a_cut_keeps_its_gradients_whenever_it_is_first_used():
+    model, ids = tiny.build("gpt2"), tiny.ids(1, 6)
+    cut = compat.forward(model, ids[:, :5]).cache.drop(1)
+    with torch.no_grad():
+        compat.forward(model, ids[:, 4:], cache=cut)
+    weight = model.get_input_embeddings().weight
+    (actual,) = torch.autograd.grad(compat.forward(model, ids[:, 4:], cache=cut).logits[0, -1, 0], weight)
+    assert_close(actual, torch.autograd.grad(model(ids)[0][0, -1, 0], weight)[0])
+
+
+@torch.no_grad()
+def test_cuts_of_cuts_and_embeddings_that_are_replaced():
+    model, ids = tiny.build("gpt2"), tiny.ids(1, 8)
+    cache = compat.forward(model, ids).cache
+    cut = cache.drop(1).keep(5).drop(1)
+    assert (cut.length, cache.length, cut.layers[0].keys.shape[2], cut.input_ids.shape[1]) == (4, 8, 4, 4)
+    assert_close(compat.forward(model, ids[:, 4:], cache=cut, donate=True).logits, model(ids)[0][:, 4:])
+    model.set_input_embeddings(torch.nn.Embedding(99, model.config.n_embd))
+    assert_close(compat.forward(model, [98]).logits, model(torch.tensor([[98]]))[0])

@@ -84,6 +84,7 @@ def stated(written_for: str) -> Era:
     return Era(named_release(written_for), None, is_stated=True)
 
 
+@lru_cache(maxsize=256)
 def era_of(source: Source) -> Era:
     firsts, befores = [Version("0")], []
     for module, name in source.imports:

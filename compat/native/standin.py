@@ -64,6 +64,8 @@ class StandIn(*_BASES):  # type: ignore[misc]
     def forward(self, input_ids: Tensor, attention_mask: Any = None, past_key_values: Any = None, **kwargs: Any) -> Any:
         if self._drafts:
             return self._forward_with_cache(input_ids, past_key_values)
+        if self._last_output is not None:
+            self._last_output["logits"] = self._seen  # so that the last step's are freed before this one
         logits = self._logits(input_ids, 1)
         if not kwargs.get("return_dict"):
             return (logits,)

@@ -14,9 +14,10 @@ from ..native.past import Source
 from ..native.route import Loss, Route, Signature
 from ..native.tokens import Padding, Tokens
 from .continuation import Continuation, find_continuation
+from .sandbox import sandbox
 from .shrink import FALLBACKS, TWIN, shrink
 from .trials import PREFIX, ROWS, TOLERANCE, WIDTH, Bench, Wrong, attempt, describe_failure
-from .twin import buildable_classes, damped, ordinary_ids, twin_of
+from .twin import build_twin, buildable_classes, damped, ordinary_ids
 
 
 class Findings(NamedTuple):
@@ -40,9 +41,11 @@ def investigate(model_class: type, config: Any) -> Findings:
             starts.append(Route(signature._replace(seq2seq=False), per_token=False))
         for candidate, start in itertools.product(buildable_classes(model_class), starts):
             try:
-                with twin_of(candidate, small) as twin:
-                    experiment = Experiment(twin, start)
-                    findings = experiment.run()
+                with sandbox(candidate) as budget:
+                    twin = build_twin(candidate, small, budget)
+                    experiment = Experiment(twin, start)  # which makes the first call
+                    with budget.unwatched():
+                        findings = experiment.run()
                     if TOLERANCE < experiment.drift < 20 * TOLERANCE:  # rounding, which a deep twin has amplified
                         experiment = Experiment(damped(twin), start)
                         findings = experiment.run()

@@ -23,9 +23,20 @@ class TooLarge(Exception):
 
 
 class Budget:
-    """The number of tensor elements that may still be allocated; None for no limit."""
+    """What a twin may still allocate, and what it has drawn."""
 
-    left: int | None = MAX_ELEMENTS
+    left: int | None = MAX_ELEMENTS  # tensor elements; None for no limit
+    draws = 0
+    mode: Any = None
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """For more calls like those so far, if they drew nothing. Watching them takes a third of their time."""
+        with ExitStack() as stack:
+            if self.mode is not None and not self.draws:
+                self.mode.__exit__(None, None, None)
+                stack.callback(self.mode.__enter__)
+            yield
 
 
 def new_generator(seed: int = 0) -> torch.Generator:
@@ -40,7 +51,7 @@ def sandbox(model_class: type) -> Iterator[Budget]:
     budget = Budget()
     with ExitStack() as stack:
         if hasattr(getattr(torch, "overrides", None), "TorchFunctionMode") and hasattr(torch.device, "__enter__"):
-            stack.enter_context(_private_mode(budget))
+            budget.mode = stack.enter_context(_private_mode(budget))
         else:
             # torch 1.x cannot redirect one thread's draws, so there `probe(model)` must come before threads.
             stack.enter_context(torch.random.fork_rng(devices=[]))
@@ -63,6 +74,7 @@ def _private_mode(budget: Budget) -> Any:
                 if budget.left < 0:
                     raise TooLarge(f"it needs more than {MAX_ELEMENTS:,} numbers")
             if name in _DRAWS and kwargs.get("generator") is None:
+                budget.draws += 1
                 if getattr(func, "__module__", "") == "torch.nn.init" and "generator" not in kwargs:
                     return kwargs["tensor"].detach().zero_()  # these take no generator before torch 2.2
                 kwargs = {**kwargs, "generator": generator}

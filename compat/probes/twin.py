@@ -13,30 +13,34 @@ from torch import Tensor
 
 from ..native import settings
 from ..native.wrappers import token_table
-from .sandbox import new_generator, sandbox
+from .sandbox import Budget, new_generator, sandbox
 
 
 @contextmanager
 def twin_of(model_class: type, config: Any) -> Iterator[Any]:
     """Build the twin from a shrunken config. It must also be run inside this context."""
     with sandbox(model_class) as budget:
-        twin = model_class(copy.deepcopy(config)).cpu().float().eval()
-        budget.left = None
-        table = token_table(twin)  # tied under names that vary by release
-        for name, weight in twin.named_parameters():
-            if name.endswith("A_log"):
-                weight.fill_(-2.0)  # a slow decay, so that recurrent state remembers the whole prefix
-            elif name.endswith(("dt_bias", "dt_proj.bias")):
-                weight.zero_()
-            elif weight.dim() > 1 and weight.requires_grad:
-                # Under upstream's small initial weights, a lost prefix or a wrong position hardly moves the logits.
-                # Each weight follows from its name, so that a twin is the same on every release and under every head.
-                label = "tokens" if weight is table else re.sub(rf"^{twin.base_model_prefix}\.", "", name)
-                generator = new_generator(zlib.crc32(label.encode()))
-                weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
-            elif weight.dim() == 1 and weight.requires_grad and _may_skip_initialization(model_class):
-                weight.fill_(float(not name.endswith("bias")))
-        yield twin
+        yield build_twin(model_class, config, budget)
+
+
+def build_twin(model_class: type, config: Any, budget: Budget) -> Any:
+    twin = model_class(copy.deepcopy(config)).cpu().float().eval()
+    budget.left, budget.draws = None, 0
+    table = token_table(twin)  # tied under names that vary by release
+    for name, weight in twin.named_parameters():
+        if name.endswith("A_log"):
+            weight.fill_(-2.0)  # a slow decay, so that recurrent state remembers the whole prefix
+        elif name.endswith(("dt_bias", "dt_proj.bias")):
+            weight.zero_()
+        elif weight.dim() > 1 and weight.requires_grad:
+            # Under upstream's small initial weights, a lost prefix or a wrong position hardly moves the logits.
+            # Each weight follows from its name, so that a twin is the same on every release and under every head.
+            label = "tokens" if weight is table else re.sub(rf"^{twin.base_model_prefix}\.", "", name)
+            generator = new_generator(zlib.crc32(label.encode()))
+            weight.normal_(std=weight.shape[-1] ** -0.5, generator=generator)
+        elif weight.dim() == 1 and weight.requires_grad and _may_skip_initialization(model_class):
+            weight.fill_(float(not name.endswith("bias")))
+    return twin
 
 
 def _may_skip_initialization(model_class: type) -> bool:

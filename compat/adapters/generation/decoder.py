@@ -51,6 +51,8 @@ class Decoder:
         self._fed = generated
         if kept == width:
             return self._first.clone()  # early releases write to the logits
+        if not self._drafts:
+            self._first = generated[:0]  # they are not asked for again, and may be large
         output = self._forward(self._continued(generated, kept), self._cache, min(count, width - kept), {})
         self._cache = output.cache
         logits: Tensor = output.logits

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Callable, Mapping
 
 from ...errors import UnsupportedError
@@ -17,9 +16,7 @@ _RESHAPING = frozenset(
 _SAMPLE = "The ferry left at 10:45, didn't it"
 
 
-def follow_file(
-    tokenizer: Any, definition: Mapping[str, Any], options: Mapping[str, Any], load: Callable[[], Any]
-) -> None:
+def follow_file(tokenizer: Any, definition: str, options: Mapping[str, Any], load: Callable[[], Any]) -> None:
     """`options` are those that `tokenizer` was loaded with, and `load` gives one without any."""
     backend: Any = getattr(tokenizer, "_tokenizer", None)
     if not hasattr(backend, "from_str"):  # a Python tokenizer, which reads other files
@@ -27,7 +24,7 @@ def follow_file(
     # Languages, tasks and the caller's own wishes are written into the last step.
     keeps_own_ends = hasattr(tokenizer, "src_lang") or hasattr(tokenizer, "prefix_tokens")
     keeps_own_ends = keeps_own_ends or "add_bos_token" in options or "add_eos_token" in options
-    wanted = backend.from_str(json.dumps(definition))
+    wanted = backend.from_str(definition)
     asked = sorted(_RESHAPING.intersection(options))
     if asked:
         if _ids(load()._tokenizer) != _ids(wanted):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -44,8 +45,10 @@ def load_tokenizer(name_or_folder: str | os.PathLike[str], *, trust_remote_code:
         return _from_folder(checkpoint.tokenizer_folder(), options)
 
     tokenizer = load(**kwargs)
-    if definition is not None and not brings_code:
-        follow_file(tokenizer, files.get("tokenizer.json", definition), kwargs, load)
+    file = checkpoint.file("tokenizer.json") if definition is not None and not brings_code else None
+    if file is not None:
+        text = json.dumps(files["tokenizer.json"]) if "tokenizer.json" in files else file.read_text("utf-8-sig")
+        follow_file(tokenizer, text, kwargs, load)
     return tokenizer
 
 
