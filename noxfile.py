@@ -2,7 +2,7 @@ import sys
 
 import nox
 
-from compat.matrix import read_matrix
+from compat.matrix.planning import read_matrix
 from compat.matrix.sessions import add_sessions
 
 add_sessions("matrix.yaml")

@@ -7,7 +7,7 @@ import tiny
 import torch
 from packaging.version import Version
 
-from compat.changes import CHANGES
+from compat.changes.records import CHANGES
 
 _INSTALLED = {"transformers": tiny.RELEASE, "torch": Version(Version(torch.__version__).base_version)}
 

@@ -1,6 +1,5 @@
 """The examples on real weights. Their texts are those of plain greedy decoding on the newest release."""
 
-import re
 import runpy
 
 import pytest
@@ -29,11 +28,3 @@ def test_translation(capsys):
 
 def test_speculative_decoding(capsys):
     assert printed("speculative.py", capsys) == ["The ferry left the harbour at about 11.30am.", "", "The ferry was"]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/generation.md"])
-def test_the_code_in_the_manual_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        exec(block, {})

@@ -18,7 +18,7 @@ from oracle import assert_close
 
 import compat
 from compat import InputError, UnsupportedError, legacy
-from compat.changes import CHANGES
+from compat.changes.records import CHANGES
 
 IDS = tiny.ids(1, 6)
 SOURCE = (ROOT / "tests" / "data" / "old_model.py").read_text()

@@ -12,7 +12,7 @@ from oracle import assert_close
 from test_families import FAMILIES
 
 import compat
-from compat.changes import CHANGES
+from compat.changes.records import CHANGES
 from compat.testing import tiny_model
 
 REFERENCE = json.loads((ROOT / "tests" / "data" / "reference.json").read_text())

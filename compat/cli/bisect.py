@@ -13,8 +13,8 @@ from packaging.version import InvalidVersion, Version
 
 from ..changes.releases import no_such_release, recorded_releases
 from ..errors import InputError
-from ..matrix import Cell, Matrix
 from ..matrix.bisecting import Boundary, bisect, torch_cells, transformers_cells
+from ..matrix.cells import Cell, Matrix
 from ..matrix.index import offered_releases
 from ..matrix.planning import one_release, releases_in
 from ..matrix.project import project_folder, read_project

@@ -10,8 +10,9 @@ from typing import Any, Iterable
 
 from packaging.version import Version
 
-from ..changes import Change, changes_between
 from ..changes.names import Move, moves
+from ..changes.record import Change
+from ..changes.records import changes_between
 from ..changes.releases import named_release, recorded_releases
 
 

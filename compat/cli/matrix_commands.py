@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
-from ..matrix import Matrix, read_matrix
+from ..matrix.cells import Matrix
+from ..matrix.planning import read_matrix
 from ..matrix.selecting import only, shard
 
 if TYPE_CHECKING:

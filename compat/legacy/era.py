@@ -10,8 +10,8 @@ from typing import Iterator, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from ..changes import CHANGES
 from ..changes.names import places_of
+from ..changes.records import CHANGES
 from ..changes.releases import named_release
 from ..errors import InputError
 

@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterable, NamedTuple
 
 import transformers
 
-from ..changes import CHANGES
+from ..changes.records import CHANGES
 from ..errors import InputError, suggestion
 from ..probes.features import features
 

@@ -112,14 +112,10 @@ def _attribute(module: ModuleType, name: str, own: Any) -> Any:
             raise
         inner = module.__name__.partition(".")[2]
         path = f"{inner}.{name}".lstrip(".")
-        is_old_module = installed_path(path) != path and is_module(path)
-        found = (
-            import_module(f"transformers.{path}")
-            if is_old_module
-            else _former(name, inner)
-            if places_of(name)
-            else ABSENT
-        )
+        if installed_path(path) != path and is_module(path):
+            found = import_module(f"transformers.{path}")
+        else:
+            found = _former(name, inner) if places_of(name) else ABSENT
         if found is ABSENT:
             raise
     note("imports")

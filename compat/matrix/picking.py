@@ -7,7 +7,7 @@ from typing import Sequence
 
 from packaging.version import Version
 
-from ..changes import CHANGES
+from ..changes.records import CHANGES
 from ..changes.releases import minor_of, recorded_releases
 
 PICKS = ("ends", "changes", "minors", "all")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from ..changes import changes_between
+from ..changes.records import changes_between
 from ..changes.releases import recorded_releases
 from .drift import Drift
 from .results import Result, Status

@@ -44,7 +44,7 @@ def test_training_arguments_renamed():
 
 @shows("training-arguments-removed")
 def test_training_arguments_removed():
-    from compat.changes import CHANGES
+    from compat.changes.records import CHANGES
 
     return all(takes("overwrite_output_dir")), not any(takes(*CHANGES["training-arguments-removed"].retired))
 

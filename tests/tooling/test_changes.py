@@ -9,11 +9,10 @@ from driving import ROOT, python
 from packaging.version import Version
 
 import compat
-from compat.changes import CHANGES
-from compat.changes.records import TOPICS
+from compat.changes.records import CHANGES, TOPICS
 from compat.changes.releases import DATA, recorded_releases
 from compat.cli import main
-from compat.matrix import read_matrix
+from compat.matrix.planning import read_matrix
 
 CELLS = [cell for file in ("matrix.yaml", "tests/boundaries.yaml") for cell in read_matrix(ROOT / file).cells]
 

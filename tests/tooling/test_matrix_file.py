@@ -9,9 +9,9 @@ from packaging.version import Version
 from projects import ROOT
 
 from compat import InputError
-from compat.changes import CHANGES
+from compat.changes.records import CHANGES
 from compat.changes.releases import recorded_releases
-from compat.matrix import read_matrix
+from compat.matrix.planning import read_matrix
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from compat import InputError
-from compat.matrix import Cell
+from compat.matrix.cells import Cell
 from compat.matrix.drift import compare
 from compat.matrix.results import Result, Status
 from compat.testing import tiny_model as build

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, TypeVar
 
-from ...changes import CHANGES, Change
+from ...changes.record import Change
+from ...changes.records import CHANGES
 from ...errors import InputError, UnsupportedError, suggestion
 from ...probes.loader import loader
 from ...probes.versions import transformers_release, versions

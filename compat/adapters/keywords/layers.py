@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...changes import CHANGES
+from ...changes.records import CHANGES
 from ...errors import UnsupportedError
 from ...native.route import CACHE_KEYWORDS
 from ...probes.versions import versions

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from ...changes import CHANGES
+from ...changes.records import CHANGES
 from ...errors import InputError, UnsupportedError
 from ...probes.versions import versions
 from .target import Signature

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import re
+import traceback
 from typing import Any, Iterator
 
 import torch
@@ -18,13 +20,9 @@ from .weights import StoredWeights
 _SAMPLE = 4096
 
 
-def is_foreign(model: Any) -> bool:
-    return not type(model).__module__.startswith("transformers.")
-
-
 def check_undamaged(model: Any, stored: StoredWeights) -> None:
     """From 5.0 a model is built without memory, and its `_init_weights` is trusted to spare what was loaded."""
-    if not is_foreign(model) or not hasattr(model, "get_expanded_tied_weights_keys"):
+    if type(model).__module__.startswith("transformers.") or not hasattr(model, "get_expanded_tied_weights_keys"):
         return
     fault = next(_overwritten(model, stored), None) or next(_uninitialized(model, stored), None)
     if fault:
@@ -36,25 +34,27 @@ def old_code(name: str, what: str, is_mended: bool = False) -> UnsupportedError:
     return UnsupportedError(f"The code of {name} was written for an earlier release: with {versions}, {what}. {advice}")
 
 
+def comes_of_old_code(error: Exception) -> bool:
+    """Whether the checkpoint's own code, or upstream's handling of its tied weights, raised it."""
+    if isinstance(error, ImportError) and not str(error.name).startswith("transformers"):
+        return False
+    return "all_tied_weights_keys" in str(error) or any(
+        frame.f_globals["__name__"].startswith("transformers_modules") or re.search("tied|tie_", frame.f_code.co_name)
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+
+
 def _overwritten(model: Any, stored: StoredWeights) -> Iterator[str]:
     prefix = model.base_model_prefix + "."
     for name, weight in model.named_parameters():
         source = next((each for each in (name, prefix + name, name[len(prefix) :]) if each in stored.names), None)
-        if (
-            source is not None
-            and type(weight) is torch.nn.Parameter
-            and weight.is_floating_point()
-            and not weight.is_meta
-        ):
-            saved = (
-                stored.first_rows(source, max(1, _SAMPLE * len(weight) // max(1, weight.numel())))
-                if weight.dim()
-                else None
-            )
-            if saved is not None and saved.is_floating_point() and saved.shape[1:] == weight.shape[1:]:
-                loaded = weight.detach()[: len(saved)].cpu()
-                if loaded.shape == saved.shape and not _same(loaded, saved):
-                    yield f"overwrote {name}"
+        is_plain = type(weight) is torch.nn.Parameter and weight.is_floating_point() and not weight.is_meta
+        if source is None or not is_plain or not weight.dim():
+            continue
+        saved = stored.first_rows(source, max(1, _SAMPLE * len(weight) // max(1, weight.numel())))
+        loaded = weight.detach()[: len(saved)].cpu()
+        if saved.is_floating_point() and loaded.shape == saved.shape and not _same(loaded, saved):
+            yield f"overwrote {name}"
 
 
 def _uninitialized(model: Any, stored: StoredWeights) -> Iterator[str]:

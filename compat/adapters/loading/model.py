@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import os
 import tempfile
-import traceback
 from typing import Any, Callable, Mapping
 
 import torch
@@ -18,7 +17,7 @@ from ...probes.versions import reads_pickles_safely, versions
 from ...torch.serialization import refuse_pickle
 from . import tasks
 from .checkpoint import Checkpoint
-from .damage import check_undamaged, old_code
+from .damage import check_undamaged, comes_of_old_code, old_code
 from .mending import mend_weights, tie_absent
 from .settings import translated
 from .trust import check_runnable
@@ -41,31 +40,13 @@ def load_model(
 
     The task defaults to the checkpoint's own head, and the dtype to the checkpoint's own.
     """
+    kwargs.update(task=task, dtype=dtype, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
     try:
-        options: dict[str, Any] = {
-            "task": task,
-            "dtype": dtype,
-            "trust_remote_code": trust_remote_code,
-            "allow_pickle": allow_pickle,
-        }
-        return load_with(name_or_folder, lambda config: None, **options, **kwargs)
+        return load_with(name_or_folder, lambda config: None, **kwargs)
     except (ImportError, AttributeError, KeyError, TypeError) as error:
-        if not trust_remote_code or not _comes_of_old_code(error):
+        if not trust_remote_code or not comes_of_old_code(error):
             raise
         raise old_code(os.fspath(name_or_folder), f"it raises {error!r}") from error
-
-
-def _comes_of_old_code(error: Exception) -> bool:
-    """Whether the checkpoint's own code, or upstream's handling of its tied weights, raised it."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if isinstance(error, ImportError) and not str(error.name).startswith("transformers"):
-        return False
-    return any(
-        frame.f_globals["__name__"].startswith("transformers_modules")
-        or "tied" in frame.f_code.co_name
-        or "tie_" in frame.f_code.co_name
-        for frame in frames
-    ) or "all_tied_weights_keys" in str(error)
 
 
 def load_with(

@@ -6,7 +6,7 @@ from typing import Any, Mapping
 
 import transformers
 
-from ...changes import CHANGES
+from ...changes.records import CHANGES
 from ...changes.releases import derived, short
 from ...probes.versions import is_at_least
 from .rope_settings import translate_rope

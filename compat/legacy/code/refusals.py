@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ...changes import CHANGES
+from ...changes.records import CHANGES
 from ...errors import UnsupportedError
 from ...probes.versions import transformers_release, versions
 from ..foreign import Foreign
