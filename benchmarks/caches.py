@@ -2,7 +2,6 @@
 
 import copy
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import plain
@@ -33,7 +32,6 @@ def operations():
             lambda: KVCache.from_native(native, model).to_tuples(),
             lambda: tuple((layer.keys, layer.values) for layer in native.layers),
         )
-    if not plain.HAS_TUPLES and find_spec("onnx_diagnostic"):
         from onnx_diagnostic.helpers.cache_helper import make_dynamic_cache
 
         compare("Tuples to a native cache, against onnx-diagnostic", to_native, lambda: make_dynamic_cache(list(pairs)))

@@ -1,5 +1,5 @@
 # Run it with: nox -s bench
-install: ["--editable=.[hub]", sentencepiece]
+install: ["--editable=.[hub]", sentencepiece, onnx, onnx-diagnostic]
 run: python benchmarks/run.py
 cells:
   - {transformers: 4.35.2, why: the last with tuples for every cache}

@@ -177,7 +177,7 @@ class KVCache:
             raise UnsupportedError(
                 "A native cache would lose a pruned cache's positions. Use to_tuples and position_ids."
             )
-        if has_virtual_tokens(model):
+        if model is not inner and has_virtual_tokens(model):
             raise UnsupportedError("A prompt-learning adapter brings a prefix of its own, which no native cache holds.")
         if route.caches and (past.pending is not None or (past.state is None and past.tokens.fields)):
             past = _computed(Job(model, inner.config, route, width_limit=profile.position_limit), past)

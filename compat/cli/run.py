@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from ..changes.releases import recorded_releases
 from ..errors import InputError
 
 
@@ -43,16 +44,25 @@ def run(arguments: argparse.Namespace) -> int:
     only, skip = (names and ",".join(names).split(",") for names in (arguments.only, arguments.skip))
     # It stays on, for the script's threads and its exit handlers.
     legacy.enable(written_for=arguments.written_for, only=only, skip=skip or ())
+    script = Path(words[0]).resolve()  # before it can change the working folder
     try:
         return _execute(words, is_module=bool(arguments.module))
     finally:
         sys.stdout.flush()
-        print(
-            "compat: " + ("fixes used, and what replaces each:" if legacy.used() else "no fix was used."),
-            file=sys.stderr,
-        )
-        for fix in legacy.used():
-            print(f"  {fix.id}: {fix.what} Use {fix.replacement}.", file=sys.stderr)
+        lines = [f"  {fix.id}: {fix.what} Use {fix.replacement}." for fix in legacy.used()]
+        heading = "compat: fixes used, and what replaces each:" if lines else "compat: no fix was used."
+        is_guessed = lines and not arguments.written_for and not arguments.module and script.is_file()
+        print(heading, *lines, *(_assumed_age(script) if is_guessed else ()), sep="\n", file=sys.stderr)
+
+
+def _assumed_age(script: Path) -> list[str]:
+    from ..legacy.era import era_of, read_source
+
+    before = era_of(read_source(script, 0)).before
+    if before is None:
+        return []
+    last = max(release for release in recorded_releases("transformers") if release < before)
+    return [f"compat: the script ran as on {last}, the last release that it fits. If it is older, pass --written-for."]
 
 
 def _execute(words: list[str], is_module: bool) -> int:

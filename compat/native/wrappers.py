@@ -65,7 +65,7 @@ def weights_of(model: Any, path: tuple[str, ...] = ()) -> Weights:
     for name in path:
         part = None if part is None else part._modules.get(name)
     table = part._parameters.get("weight") if path and part is not None else None
-    if table is None or not table.is_floating_point():
+    if table is None or not table.dtype.is_floating_point:
         table = token_table(model)
     weight = next(item for item in model.parameters() if item.is_floating_point()) if table is None else table
     device = weight.device
