@@ -1,10 +1,13 @@
 """Time and memory, as rows of a Markdown table."""
 
 import itertools
+import os
 import statistics
 import time
 
 import torch
+
+os.environ["KINETO_LOG_LEVEL"] = "6"  # the profiler would write into the table
 
 
 def seconds(work):

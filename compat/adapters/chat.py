@@ -47,8 +47,7 @@ def encode_chat(
     if any(_has_media(conversation) for conversation in conversations):
         rows, media = _with_media(tokenizer, conversations, options)
     else:
-        each = [_text_only(text_tokenizer, conversation, options) for conversation in conversations]
-        rows, media = {name: [row[name] for row in each] for name in each[0]}, {}
+        rows, media = _text_only(text_tokenizer, conversations, options), {}
     result = padded(text_tokenizer, rows, padding, padding_side, options.get("max_length"))
     result.update(media)
     return result
@@ -71,13 +70,28 @@ def _has_media(conversation: Sequence[Mapping[str, Any]]) -> bool:
     return any(isinstance(part, Mapping) and part.get("type") in _MEDIA for part in parts)
 
 
-def _text_only(tokenizer: Any, conversation: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+def _text_only(tokenizer: Any, conversations: list[Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """The tokenizer's own call adds no special tokens to those that the template writes."""
-    as_dict = {"return_dict": True} if options.get("return_assistant_tokens_mask") else {}
-    result = tokenizer.apply_chat_template(list(conversation), tokenize=True, **as_dict, **options)
-    if not isinstance(result, Mapping):
-        return {"input_ids": result}
-    return {name: result[name] for name in ("input_ids", "assistant_masks") if name in result}
+    wants_masks = bool(options.get("return_assistant_tokens_mask"))
+
+    def applied(messages: list[Any]) -> dict[str, Any]:
+        as_dict = {"return_dict": True} if wants_masks else {}
+        result = tokenizer.apply_chat_template(messages, tokenize=True, **as_dict, **options)
+        if not isinstance(result, Mapping):
+            return {"input_ids": result}
+        return {name: result[name] for name in ("input_ids", "assistant_masks") if name in result}
+
+    if conversations[1:] and not wants_masks and _takes_batches(tokenizer, conversations[0]):
+        return applied([list(conversation) for conversation in conversations])  # which is tokenized on every core
+    each = [applied(list(conversation)) for conversation in conversations]
+    return {name: [row[name] for row in each] for name in each[0]}
+
+
+def _takes_batches(tokenizer: Any, conversation: Any) -> bool:
+    """Upstream's own method does from 4.40."""
+    apply = tokenizer.apply_chat_template
+    is_upstream = apply.__module__ == "transformers.tokenization_utils_base"
+    return is_upstream and apply([list(conversation)], chat_template="x", tokenize=False) == ["x"]
 
 
 def _with_media(processor: Any, conversations: list[Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:

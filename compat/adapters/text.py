@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 from functools import lru_cache
+from itertools import compress
 from typing import Any, Mapping, Sequence
 
 import torch
 
 from ..errors import InputError, suggestion
 from ..inputs import Inputs, as_inputs
+from ..native.tokens import if_padded
 from .old_tokenizers import encode_one_by_one, mended
 
 _FILLERS: dict[str, Any] = {"special_tokens_mask": 1, "offset_mapping": (0, 0)}
@@ -93,9 +95,10 @@ def decode(tokenizer: Any, ids: Any, **options: Any) -> str | list[str]:
     options.setdefault("clean_up_tokenization_spaces", False)
     is_flat = _depth(ids["input_ids"] if isinstance(ids, Mapping) else ids) < 2
     named = as_inputs([ids] if _depth(ids) == 0 and not isinstance(ids, Mapping) else ids)
-    pairs = zip(named["input_ids"].tolist(), named["attention_mask"].tolist())
-    rows = [[token for token, real in zip(row, mask) if real] for row, mask in pairs]
-    if any(token < 0 for row in rows for token in row):
+    rows, mask = named["input_ids"].tolist(), if_padded(named["attention_mask"])
+    if mask is not None:
+        rows = [list(compress(row, real)) for row, real in zip(rows, mask.tolist())]
+    if any(min(row, default=0) < 0 for row in rows):
         raise InputError("ids holds a negative number. Remove the -100 of ignored labels before decoding.")
     texts = [tokenizer.decode(row, **options) for row in rows]
     return texts[0] if is_flat else texts

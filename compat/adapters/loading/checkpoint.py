@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,15 @@ class Checkpoint:
         is_path = not isinstance(name_or_folder, str) or os.path.isabs(self.name) or self.name.startswith(".")
         if not self.is_folder and (is_path or os.path.exists(self.name)):
             raise InputError(f"{self.name} is not a folder. Pass the folder that holds config.json, or a Hub name.")
+        self._pin_commit()
+
+    def _pin_commit(self) -> None:
+        """Later 5.x asks the Hub which commit is meant, which can be much faster than asking for a file."""
+        resolve = getattr(sys.modules.get("transformers.utils.hub"), "resolve_revision", None)
+        if resolve is not None and not self.is_folder and "proxies" not in self.hub_options:
+            known = {name: value for name, value in self.hub_options.items() if name != "force_download"}
+            commit = getattr(resolve(self.name, **known), "resolved", None)
+            self.hub_options.update({"revision": commit} if commit else {})
 
     def upstream_options(self, token_keyword: str) -> dict[str, Any]:
         options = {token_keyword if name == "token" else name: value for name, value in self.hub_options.items()}
