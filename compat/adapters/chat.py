@@ -91,7 +91,7 @@ def _takes_batches(tokenizer: Any, conversation: Any) -> bool:
     """Upstream's own method does from 4.40."""
     apply = tokenizer.apply_chat_template
     is_upstream = apply.__module__ == "transformers.tokenization_utils_base"
-    return is_upstream and apply([list(conversation)], chat_template="x", tokenize=False) == ["x"]
+    return is_upstream and isinstance(apply([list(conversation)], chat_template="x", tokenize=False), list)
 
 
 def _with_media(processor: Any, conversations: list[Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
