@@ -15,7 +15,7 @@ from compat.changes.names import every_place
 
 
 def imported(path):
-    module, _, name = f"compat.transformers.{path}".rpartition(".")
+    module, _, name = f"{compat.__name__}.transformers.{path}".rpartition(".")
     scope = {}
     exec(f"from {module} import {name}", scope)
     return scope[name]

@@ -38,7 +38,6 @@ class StandIn(*_BASES):  # type: ignore[misc]
         super().__init__(StandInConfig(vocab_size=vocabulary, num_hidden_layers=1))
         self.anchor = torch.nn.Parameter(torch.zeros(1, device=device), requires_grad=False)  # tells the device
         self._seen = self._prepared = torch.zeros(1, 0, dtype=torch.long, device=device)
-        self._last_output: Any = None
         self.training = False
 
     @staticmethod
@@ -64,15 +63,8 @@ class StandIn(*_BASES):  # type: ignore[misc]
     def forward(self, input_ids: Tensor, attention_mask: Any = None, past_key_values: Any = None, **kwargs: Any) -> Any:
         if self._drafts:
             return self._forward_with_cache(input_ids, past_key_values)
-        if self._last_output is not None:
-            self._last_output["logits"] = self._seen  # so that the last step's are freed before this one
         logits = self._logits(input_ids, 1)
-        if not kwargs.get("return_dict"):
-            return (logits,)
-        if self._last_output is None:  # upstream's outputs are slow to make, and its search keeps none
-            self._last_output = _output(logits, None)
-        self._last_output["logits"] = logits
-        return self._last_output
+        return _output(logits, None) if kwargs.get("return_dict") else (logits,)
 
     def _forward_with_cache(self, ids: Tensor, cache: Any) -> Any:
         """The cache holds one zero for each token, so all that it tells is how many were accepted."""
