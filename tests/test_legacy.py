@@ -123,6 +123,13 @@ def test_plain_loading_refuses_and_points_here(tmp_path, changes, fault):
     assert_close(legacy.load_model(folder, trust_remote_code=True)(IDS).logits, logits(IDS))
 
 
+@needs_remote_code
+def test_a_buffer_that_is_drawn_at_random_is_no_damage(tmp_path):
+    noise = '        self.register_buffer("noise", torch.rand(8), persistent=False)\n'
+    logits = checkpoint(tmp_path / tmp_path.name, SOURCE.replace("        self.gain =", noise + "        self.gain ="))
+    assert_close(legacy.load_model(tmp_path / tmp_path.name, trust_remote_code=True)(IDS).logits, logits(IDS))
+
+
 @pytest.mark.skipif(tiny.released(before="4.54"), reason="upstream's layers still return tuples")
 def test_code_that_cannot_be_made_right_is_refused(tmp_path):
     source = """

@@ -68,18 +68,21 @@ def _uninitialized(model: Any, stored: StoredWeights) -> Iterator[str]:
         for name, buffer in model.named_buffers()
         if name.rpartition(model.base_model_prefix + ".")[2] not in saved and not buffer.is_meta
     }
-    if computed:
-        # Twice, because what is drawn at random or left empty on purpose cannot be compared.
-        first, second = isolated(lambda: _built_buffers(model))
-        for name in computed.keys() & first.keys():
-            if _same(first[name], second[name]) and not _same(computed[name].cpu(), first[name], 0.01):
-                yield f"left {name} uninitialized"
+    first = _built_buffers(model) if computed else {}
+    unlike = [name for name in computed if name in first and not _same(computed[name].cpu(), first[name], 0.01)]
+    # Again, because what is drawn at random or left empty on purpose cannot be compared.
+    second = _built_buffers(model, skipped_draws=1) if unlike else {}
+    yield from (f"left {name} uninitialized" for name in unlike if _same(first[name], second[name]))
 
 
-def _built_buffers(model: Any) -> list[dict[str, Tensor]]:
-    with sandbox(type(model)) as budget, weightless():
-        budget.left = None
-        return [dict(type(model)(copy.deepcopy(model.config)).named_buffers()) for _ in range(2)]
+def _built_buffers(model: Any, skipped_draws: int = 0) -> dict[str, Tensor]:
+    def build() -> dict[str, Tensor]:
+        with sandbox(type(model)) as budget, weightless():
+            budget.left = None
+            torch.rand(skipped_draws)
+            return dict(type(model)(copy.deepcopy(model.config)).named_buffers())
+
+    return isolated(build)
 
 
 def _same(one: Tensor, other: Tensor, tolerance: float = 0.0) -> bool:
