@@ -121,7 +121,7 @@ def test_masks(dtype):
         ("is_remote_url", None, ("folder/a",), False),
         ("dtype_byte_size", None, (torch.float16,), 2),
         ("dtype_byte_size", None, (torch.bool,), 1 / 8),
-        ("torch_int_div", "4.19", (torch.tensor([-3, 3]), 2), [-2, 1]),
+        ("torch_int_div", "4.23", (torch.tensor([-3, 3]), 2), [-2, 1]),  # upstream truncates on torch 1.7
         ("isin_mps_friendly", None, (torch.tensor([1, 2, 3]), torch.tensor([3, 1])), [True, False, True]),
         ("get_device_map", None, (5, ["a", "b"]), {"a": [0, 1, 2], "b": [3, 4]}),
         ("assert_device_map", None, ({0: [1], 1: [0]}, 2), None),
