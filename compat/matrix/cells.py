@@ -23,7 +23,11 @@ _COMPANIONS = (
     ("transformers", "<4", "protobuf<3.21"),
 )
 # These count only if something else asks for the package. Its later releases break the import of Trainer, or its use.
-_CONSTRAINTS = (("transformers", "<4.41", "accelerate<1"), ("transformers", "<4.43", "peft<0.12"))
+_CONSTRAINTS = (
+    ("transformers", "<4.41", "accelerate<1"),
+    ("transformers", "==4.34.*", "accelerate<0.32"),  # whose tokenizers holds huggingface_hub at 0.17
+    ("transformers", "<4.43", "peft<0.12"),
+)
 
 
 class Cell(NamedTuple):
