@@ -65,8 +65,9 @@ def test_with_packaging_alone(sources, tmp_path, python):
 def test_a_copy_under_another_name_passes_the_core_tests(tmp_path):
     skipped = shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "compat", tmp_path / "ferry" / "_vendor" / "shim", ignore=skipped)
-    shutil.copytree(ROOT / "tests", tmp_path / "tests", ignore=skipped)
-    for file in (tmp_path / "tests").glob("*.py"):
+    for folder in ("tests", "sweeps"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=skipped)
+    for file in tmp_path.glob("*/*.py"):
         text = re.sub(r"\b(from |import )compat(?=[. ]\w)", r"\1ferry._vendor.shim", file.read_text("utf-8"))
         file.write_text(re.sub(r"\bimport compat\b", "import ferry._vendor.shim as compat", text), "utf-8")
     needs = ("transformers==5.27.1", "torch==2.13.0", "pytest", "sentencepiece", "accelerate")

@@ -118,7 +118,10 @@ def test_a_drift_is_named_also_across_shards(project):
 def test_an_interrupt_leaves_nothing_behind(project, jobs, number):
     stubborn = "import signal, time\nfor each in (2, 15): signal.signal(each, signal.SIG_IGN)\n"
     project.write("5.0", "5.1", script=stubborn + "open(f'{os.getpid()}.pid', 'w'); time.sleep(60)")
+    # pytest ignores Ctrl-C if a script started it in the background, and the command would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = project.start("run", "-j", jobs)
+    signal.signal(signal.SIGINT, before)
     while len(pids := [int(file.stem) for file in project.folder.glob("*.pid")]) < int(jobs):
         assert process.poll() is None, process.communicate()
         time.sleep(0.05)
