@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..errors import UnsupportedError
+from .branching import defer_copies, deferred
 from .calling import Job, call, first_cache
+from .layer import Layer
 from .media import Media
 from .outputs import Result
 from .past import Past
@@ -48,7 +50,9 @@ def feed(job: Job, past: Past, request: Request) -> Answer:
     whole = past.tokens.join(new)
     cache = None if past.state is None else write_state(past.state, route.layout)
     size = 1 if takes_steps(job, past) else new.width
-    if request.donated and isinstance(past.state, Attention):
+    may_fork = new.batch > 1 and source is None and isinstance(past.state, Attention)
+    forking = defer_copies(cache) if may_fork else []
+    if request.donated and isinstance(past.state, Attention) and isinstance(past.state.layers, list):
         past.state.layers.clear()  # upstream can now free each layer as it grows it
 
     pruned = past.state.pruned if isinstance(past.state, Attention) else 0
@@ -70,7 +74,8 @@ def feed(job: Job, past: Past, request: Request) -> Answer:
         if source is not None and source.states is None and route.reuses_encoder:
             source = source._replace(states=result.encoder_states)
 
-    state = _state_in(cache, route, past.state, whole) if job.use_cache else None
+    waiting = deferred(forking, cache, whole.width - pruned) if forking else None
+    state = _state_in(cache, route, past.state, whole, waiting) if job.use_cache else None
     if state is None and (past.state is not None or len(results) > 1):
         raise CacheIgnored(f"{type(job.model).__name__} did not return the cache that it was given.")
     if whole.width < route.least_prefix:
@@ -80,7 +85,9 @@ def feed(job: Job, past: Past, request: Request) -> Answer:
     )
 
 
-def _state_in(native: Any, route: Route, before: State | None, whole: Tokens) -> State | None:
+def _state_in(
+    native: Any, route: Route, before: State | None, whole: Tokens, waiting: Sequence[Layer] | None
+) -> State | None:
     """The state in a cache that a model returned, or None if it does not hold the tokens that it should."""
     if native is None:
         return None
@@ -88,6 +95,8 @@ def _state_in(native: Any, route: Route, before: State | None, whole: Tokens) ->
         is_short = route.traits is None and int(getattr(native, "get_seq_length", int)()) != whole.width
         return None if is_short else Opaque(copy_containers(native), route.traits)
     pruned, edited_to = before[1:] if isinstance(before, Attention) else (0, 0)
+    if waiting:
+        return Attention(waiting, pruned, edited_to)
     layers = route.layout.read(native, whole.batch)
     for layer in layers or ():
         if layer.keys.shape[2] != whole.width - pruned:

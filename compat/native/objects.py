@@ -60,9 +60,10 @@ def _read(native: Any, container: str) -> list[Layer] | None:
         return _as_layers(zip(native.key_cache, native.value_cache))
     pairs = []
     for layer in native.layers:
+        # Reading comes first, because it makes a layer plain again that has put off its copies.
+        pairs.append((getattr(layer, "keys", None), getattr(layer, "values", None)))
         if type(layer) is not layer_class or vars(layer).keys() != layer_attributes.keys():
             return None
-        pairs.append((layer.keys, layer.values))
     return _as_layers(pairs)
 
 

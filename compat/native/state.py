@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, NamedTuple, Union
+from typing import Any, Callable, Mapping, NamedTuple, Sequence, Union
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from .objects import layers_within
 class Attention(NamedTuple):
     """Keys and values, in no release's layout. They can be cut and rearranged."""
 
-    layers: list[Layer]
+    layers: Sequence[Layer]
     pruned: int = 0  # tokens that still count towards positions, but whose columns were removed
     edited_to: int = 0  # among these first tokens, a column no longer stands for one token
 

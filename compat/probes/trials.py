@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..native import settings
+from ..native.branching import ForkedLayers
 from ..native.calling import Job, call, prepared
 from ..native.feeding import Answer, Request, feed
 from ..native.outputs import Result
@@ -132,6 +133,9 @@ class Bench:
             if past.state is not None:
                 answer = self.feed(route, past, self.ids[[1, 1], kept : kept + 2])
                 errors.append(self.check(answer.result.main[1], self.expected[1, kept : kept + 2]))
+                if isinstance(getattr(answer.past.state, "layers", None), ForkedLayers):
+                    answer = self.feed(route, answer.past, self.ids[[1, 1], kept + 2 : kept + 3])
+                    errors.append(self.check(answer.result.main[1], self.expected[1, kept + 2 : kept + 3]))
         return max(errors)
 
     def continues_pruned(self, route: Route) -> float:
