@@ -269,7 +269,11 @@ def test_generate_with_cache_position(start):
         }
         if start == 0 and tiny.released("4.55", "5.4"):
             del keywords["cache_position"]  # which these releases take only with a tail
-        assert model.generate(IDS[:, start:], max_new_tokens=3, **keywords)[0, -3:].tolist() == expected
+        if start and tiny.released(before="4.55"):  # a script that passes a tail is for a later release than this
+            with pytest.raises(UnsupportedError, match="Pass the whole sequence"):
+                model.generate(IDS[:, start:], max_new_tokens=3, **keywords)
+        else:
+            assert model.generate(IDS[:, start:], max_new_tokens=3, **keywords)[0, -3:].tolist() == expected
 
 
 @pytest.mark.skipif(tiny.released(before="4.34"), reason="there are no chat templates")

@@ -12,7 +12,7 @@ def held_bytes(tensors: Iterable[Tensor]) -> int:
     """The memory that these tensors keep alive, with shared storage counted once."""
     sizes = {}
     for tensor in tensors:
-        storage = _storage(tensor)
+        storage = storage_of(tensor)
         sizes[tensor.device, storage.data_ptr()] = storage.size() * storage.element_size()
     return sum(sizes.values())
 
@@ -26,13 +26,13 @@ def stack_pair(first: Tensor, second: Tensor) -> Tensor:
         and not (first.requires_grad or second.requires_grad)
         and first.shape == second.shape
         and first.stride() == second.stride()
-        and _storage(first).data_ptr() == _storage(second).data_ptr()
+        and storage_of(first).data_ptr() == storage_of(second).data_ptr()
     ):
         return first.as_strided((2, *first.shape), (gap, *first.stride()))
     return torch.stack([first, second])
 
 
-def _storage(tensor: Tensor) -> Any:
+def storage_of(tensor: Tensor) -> Any:
     # torch 2.0 added untyped storage, and warns when the typed one is used.
     return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()  # type: ignore[no-untyped-call]
 

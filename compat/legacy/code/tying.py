@@ -7,6 +7,7 @@ from typing import Any, Callable
 
 import transformers
 
+from ...native.storage import storage_of
 from ..fixes import note
 from ..foreign import Foreign, saved_by
 from ..patching import Patches
@@ -19,8 +20,11 @@ _TIES_BY_MAPPING = hasattr(transformers.PreTrainedModel, "get_expanded_tied_weig
 def _shared_names(model: Any) -> list[list[str]]:
     """By storage, because 4.x makes a new parameter of each one that is assigned while it loads."""
     names = defaultdict(list)
-    for name, weight in model.named_parameters(remove_duplicate=False):
-        names[weight.untyped_storage()._cdata, weight.storage_offset(), weight.shape].append(name)
+    for path, part in model.named_modules(remove_duplicate=False):  # torch 1.x always drops a repeated parameter
+        for name, weight in part._parameters.items():
+            if weight is not None:
+                place = storage_of(weight)._cdata, weight.storage_offset(), weight.shape
+                names[place].append(f"{path}.{name}".lstrip("."))
     return [group for group in names.values() if group[1:]]
 
 
