@@ -70,6 +70,14 @@ def test_chat_template_returns_dict():
     assert features.chat_template_returns_dict == isinstance(result, Mapping) == released("5")
 
 
+@pytest.mark.skipif(not released("4.34", before="4.48"), reason="no chat templates, or torch 2 always brings jinja2")
+def test_features_are_measured_without_jinja2():
+    script = (
+        "import sys; sys.modules['jinja2'] = None; import compat; print(compat.features.chat_template_returns_dict)"
+    )
+    assert python("-c", script).stdout == "False\n"
+
+
 def test_attention_returns_cache():
     assert features.attention_returns_cache == released("4.28", before="4.48")
 

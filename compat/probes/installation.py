@@ -14,7 +14,7 @@ from .versions import versions
 def require_libraries(*packages: str) -> None:
     """Import the packages, by default both, or say what to do."""
     packages = packages or ("torch", "transformers")
-    missing = [package for package in packages if not _is_installed(package)]
+    missing = [package for package in packages if not is_installed(package)]
     if missing:
         raise UnsupportedError(
             f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not installed. "
@@ -32,7 +32,7 @@ def require_libraries(*packages: str) -> None:
         raise UnsupportedError(f"transformers refuses to use torch here ({versions}). {_advice()}")
 
 
-def _is_installed(package: str) -> bool:
+def is_installed(package: str) -> bool:
     # Once imported, transformers 4.6 to 4.9 has no spec, and `find_spec` raises for that.
     return sys.modules.get(package) is not None or find_spec(package) is not None
 
@@ -46,6 +46,6 @@ def _advice() -> str:
 
 
 def hub_package(name: str) -> Any:
-    if not _is_installed(name):
+    if not is_installed(name):
         raise UnsupportedError(f"This needs {name}, which comes with compat's 'hub' extra. Run: pip install {name}")
     return import_module(name)

@@ -13,6 +13,7 @@ from ..native.route import Feeding
 from ..native.state import write_state
 from .experiment import Findings
 from .features import Fact
+from .installation import is_installed
 from .isolation import isolated
 from .profile import Profile
 from .trials import PREFIX, WIDTH, Bench, Wrong, attempt
@@ -74,6 +75,8 @@ def generate_accepts_cache_position() -> Fact:
 def chat_template_returns_dict() -> Fact:
     if not hasattr(transformers.PreTrainedTokenizer, "apply_chat_template"):
         return Fact(False, "tokenizers have no apply_chat_template")
+    if not is_installed("jinja2"):  # torch brings it only from 2.0
+        return Fact(False, "apply_chat_template needs jinja2, which is not installed")
 
     def apply() -> object:
         import tokenizers
