@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from functools import lru_cache
-from itertools import compress
 from typing import Any, Mapping, Sequence
 
 import torch
@@ -95,12 +94,16 @@ def decode(tokenizer: Any, ids: Any, **options: Any) -> str | list[str]:
     options.setdefault("clean_up_tokenization_spaces", False)
     is_flat = _depth(ids["input_ids"] if isinstance(ids, Mapping) else ids) < 2
     named = as_inputs([ids] if _depth(ids) == 0 and not isinstance(ids, Mapping) else ids)
-    rows, mask = named["input_ids"].tolist(), if_padded(named["attention_mask"])
-    if mask is not None:
-        rows = [list(compress(row, real)) for row, real in zip(rows, mask.tolist())]
-    if any(min(row, default=0) < 0 for row in rows):
+    batch = named["input_ids"].cpu()
+    # A wider mask starts with the columns of a cache.
+    mask = if_padded(named["attention_mask"][:, -batch.shape[1] :])
+    real = batch if mask is None else batch[mask.cpu() == 1]
+    if real.numel() and int(real.min()) < 0:
         raise InputError("ids holds a negative number. Remove the -100 of ignored labels before decoding.")
-    texts = [tokenizer.decode(row, **options) for row in rows]
+    rows = batch.unbind() if mask is None else real.split(mask.sum(1).tolist())
+    # Upstream's own method converts a tensor at once, where 4.35 asks each item of a list for its framework.
+    takes_tensors = hasattr(inspect.getmodule(tokenizer.decode), "to_py_obj")
+    texts = [tokenizer.decode(row if takes_tensors else row.tolist(), **options) for row in rows]
     return texts[0] if is_flat else texts
 
 
