@@ -97,9 +97,10 @@ def check(subject):
     compare("several tokens", several.logits, subject.plain(IDS[:, :14], both)[:, 8:])
     whole = subject.plain(IDS, both)
     compare("one token", one.logits, whole[:, 14:])
-    compare(
-        "a second use", subject.step(IDS[[1, 1], 8:], [1, 1], first.cache.select(1).repeat(2)).logits, whole[[1, 1], 8:]
-    )
+    endings = subject.plain(torch.cat([IDS[[1, 1], :8], IDS[:, 8:]], 1), [1, 1])
+    fork = subject.step(IDS[:, 8:14], [1, 1], first.cache.select(1).repeat(2))
+    compare("a second use", fork.logits, endings[:, 8:14])
+    compare("the cache of a fork", subject.step(IDS[:, 14:], [1, 1], fork.cache).logits, endings[:, 14:])
     compare("a rollback", subject.step(IDS[:, 3:], both, one.cache.keep(3)).logits, whole[:, 3:])
     padded = subject.step(IDS[:, 9:], both, subject.step(IDS[:, :9], both, mask=MASK[:, :9]).cache)
     compare("padding", padded.logits[1], subject.plain(IDS[1][MASK[1] == 1][None], [1])[0, -6:])
