@@ -40,15 +40,14 @@ class ForkedLayers(Sequence[Layer]):
         return len(self._layers)
 
     def __getitem__(self, index: Any) -> Any:
-        found = self._layers[index]
-        return ForkedLayers(found) if isinstance(found, list) else found.joined()
+        return self._layers[index].joined()
 
 
 def defer_copies(native: Any) -> list[Any]:
     """Change those layers of a fresh plain cache that repeat one row, and give them. Follow it with `deferred`."""
     if torch.is_grad_enabled():  # the graph would keep the copies
         return []
-    layers = [layer for layer in getattr(native, "layers", ()) if layer.keys.stride(0) == layer.values.stride(0) == 0]
+    layers = [layer for layer in getattr(native, "layers", ()) if _repeats_one_row(layer)]
     for layer in layers:
         layer.__class__ = _forking(layer.__class__)
     return layers
@@ -61,6 +60,10 @@ def deferred(changed: list[Any], returned: Any, length: int) -> ForkedLayers | N
     return ForkedLayers(forks) if is_whole and all(fork and fork.length == length for fork in forks) else None
 
 
+def _repeats_one_row(layer: Any) -> bool:
+    return bool(layer.keys.stride(0) == layer.values.stride(0) == 0)
+
+
 @lru_cache(maxsize=None)
 def _forking(plain: Any) -> type:
     from transformers.utils import is_torchdynamo_compiling
@@ -70,9 +73,9 @@ def _forking(plain: Any) -> type:
 
         def update(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
             shared = self.keys.shape[2]
-            repeats_one_row = not is_torchdynamo_compiling() and self.keys.stride(0) == self.values.stride(0) == 0
+            forks = not is_torchdynamo_compiling() and _repeats_one_row(self)
             whole: tuple[Tensor, Tensor] = plain.update(self, *args, **kwargs)
-            if repeats_one_row:
+            if forks:
                 self.fork = Forked(Layer(*whole), shared)
                 del self.keys, self.values
             return whole
