@@ -94,7 +94,7 @@ _FIXES = (
         "tied-weights",
         "tied-weights-dict",
         "Ties the head and whatever `__init__` shares, and calls `post_init`.",
-        # With the first, saving refuses shared weights that are not declared. With the second, loading parts them.
+        # From 4.40 saving refuses shared weights that are not declared, and from 4.51 loading parts them.
         lambda: _found("modeling_utils:_find_identical") or _found("PreTrainedModel._initialize_missing_keys"),
     ),
     Fix(
