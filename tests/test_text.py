@@ -69,6 +69,7 @@ def test_the_shape_of_ids_decides_between_a_string_and_a_list(gpt2):
     assert compat.decode(gpt2, []) == ""
     after_a_cache = {"input_ids": [[THE, END], [END, END]], "attention_mask": [[0, 1, 1, 0], [1, 1, 0, 0]]}
     assert compat.decode(gpt2, after_a_cache) == ["The", ""]
+    assert compat.decode(gpt2, {**after_a_cache, "input_ids": [[], []]}) == ["", ""]
     assert compat.decode(gpt2, [[THE, FERRY, LEFT], [THE]]) == compat.decode(gpt2, compat.encode(gpt2, TEXTS)) == TEXTS
     assert compat.decode(gpt2, torch.tensor([[THE, END]]), skip_special_tokens=True) == ["The"]
 

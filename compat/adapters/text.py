@@ -94,9 +94,9 @@ def decode(tokenizer: Any, ids: Any, **options: Any) -> str | list[str]:
     options.setdefault("clean_up_tokenization_spaces", False)
     is_flat = _depth(ids["input_ids"] if isinstance(ids, Mapping) else ids) < 2
     named = as_inputs([ids] if _depth(ids) == 0 and not isinstance(ids, Mapping) else ids)
-    batch = named["input_ids"].cpu()
+    batch, whole_mask = named["input_ids"].cpu(), named["attention_mask"]
     # A wider mask starts with the columns of a cache.
-    mask = if_padded(named["attention_mask"][:, -batch.shape[1] :])
+    mask = if_padded(whole_mask[:, whole_mask.shape[1] - batch.shape[1] :])
     real = batch if mask is None else batch[mask.cpu() == 1]
     if real.numel() and int(real.min()) < 0:
         raise InputError("ids holds a negative number. Remove the -100 of ignored labels before decoding.")
