@@ -1,5 +1,5 @@
 install: ["--editable=.[test]"]
-run: pytest --ignore=tests/tooling
+run: pytest --ignore=tests/matrix --ignore=tests/cli --ignore=tests/testing
 cells:
   - {transformers: 2.8.0, torch: 1.4.0, why: "stacked caches under past=, and T5 has none"}
   - {transformers: 2.9.1, torch: 1.5.1, why: GPT-2 keeps only the last token after a cache}

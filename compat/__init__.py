@@ -10,44 +10,44 @@ if TYPE_CHECKING:
     from . import legacy as legacy
     from . import torch as torch
     from . import transformers as transformers
-    from .adapters.chat import encode_chat
-    from .adapters.description import Description, describe
-    from .adapters.forward import forward
-    from .adapters.generation.generate import GenerateOutput, generate
-    from .adapters.generation.stream import Stream, stream
-    from .adapters.keywords.call import call
-    from .adapters.loading.model import load_model
-    from .adapters.loading.tokenizer import load_tokenizer
-    from .adapters.native_caches import cache_length, update_cache
-    from .adapters.output import ForwardOutput
-    from .adapters.structure import decoder_layers, language_model, layer_output
-    from .adapters.text import decode, encode
-    from .adapters.verification import Verification, verify
-    from .cache.kvcache import KVCache
-    from .inputs import as_inputs
-    from .probes.features import features
-    from .probes.profile import probe
-    from .probes.versions import versions
+    from ._cache.kvcache import KVCache
+    from ._forward.forward import forward
+    from ._forward.output import ForwardOutput
+    from ._forward.verification import Verification, verify
+    from ._generation.generate import GenerateOutput, generate
+    from ._generation.stream import Stream, stream
+    from ._inputs import as_inputs
+    from ._keywords.call import call
+    from ._layers.description import Description, describe
+    from ._layers.native_caches import cache_length, update_cache
+    from ._layers.structure import decoder_layers, language_model, layer_output
+    from ._loading.model import load_model
+    from ._loading.tokenizer import load_tokenizer
+    from ._probes.features import features
+    from ._probes.profile import probe
+    from ._probes.versions import versions
+    from ._text.chat import encode_chat
+    from ._text.encoding import decode, encode
 
 _MODULES = {
-    "adapters.chat": "encode_chat",
-    "adapters.description": "Description describe",
-    "adapters.forward": "forward",
-    "adapters.generation.generate": "GenerateOutput generate",
-    "adapters.generation.stream": "Stream stream",
-    "adapters.keywords.call": "call",
-    "adapters.loading.model": "load_model",
-    "adapters.loading.tokenizer": "load_tokenizer",
-    "adapters.native_caches": "cache_length update_cache",
-    "adapters.output": "ForwardOutput",
-    "adapters.structure": "decoder_layers language_model layer_output",
-    "adapters.text": "decode encode",
-    "adapters.verification": "Verification verify",
-    "cache.kvcache": "KVCache",
-    "inputs": "as_inputs",
-    "probes.features": "features",
-    "probes.profile": "probe",
-    "probes.versions": "versions",
+    "_text.chat": "encode_chat",
+    "_layers.description": "Description describe",
+    "_forward.forward": "forward",
+    "_generation.generate": "GenerateOutput generate",
+    "_generation.stream": "Stream stream",
+    "_keywords.call": "call",
+    "_loading.model": "load_model",
+    "_loading.tokenizer": "load_tokenizer",
+    "_layers.native_caches": "cache_length update_cache",
+    "_forward.output": "ForwardOutput",
+    "_layers.structure": "decoder_layers language_model layer_output",
+    "_text.encoding": "decode encode",
+    "_forward.verification": "Verification verify",
+    "_cache.kvcache": "KVCache",
+    "_inputs": "as_inputs",
+    "_probes.features": "features",
+    "_probes.profile": "probe",
+    "_probes.versions": "versions",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 # Each with the libraries that it needs. They are not in `__all__`, where two would shadow the real packages.
@@ -93,7 +93,7 @@ if not TYPE_CHECKING:  # hidden from type checkers, which would accept any missp
         from importlib import import_module
 
         if name not in ("versions", "features"):
-            import_module(".probes.installation", __name__).require_libraries(*_SUBPACKAGES.get(name, ()))
+            import_module("._probes.installation", __name__).require_libraries(*_SUBPACKAGES.get(name, ()))
         if name in _SUBPACKAGES:
             return import_module("." + name, __name__)
         value = globals()[name] = getattr(import_module("." + _HOMES[name], __name__), name)

@@ -19,8 +19,8 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 import compat
-from compat.probes import shrink
-from compat.probes.sandbox import sandbox
+from compat._probes import shrink
+from compat._probes.sandbox import sandbox
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import tiny

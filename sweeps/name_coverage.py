@@ -5,10 +5,10 @@ from collections import Counter
 
 from packaging.version import Version
 
-from compat.adapters.imports.lookup import ABSENT, find
+from compat._imports.lookup import ABSENT, find
+from compat._probes.versions import transformers_release
 from compat.changes.names import every_place
 from compat.changes.successors import NO_SUCCESSOR, advice
-from compat.probes.versions import transformers_release
 
 START = Version("4.30")
 

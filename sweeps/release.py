@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import compat
-from compat.probes.families import probe_families
+from compat._probes.families import probe_families
 
 RESULTS = Path(__file__).with_name("results")
 CORE = (
@@ -25,7 +25,7 @@ CORE = (
     "files",
     "editing",
     "imports",
-    "stand_ins",
+    "backports",
     "call",
     "describe",
     "own_layers",
@@ -46,7 +46,7 @@ class Tally:
 
 def main():
     tally = Tally()
-    files = [f"tests/test_{name}.py" for name in CORE]
+    files = [str(next(Path("tests").glob(f"*/test_{name}.py"))) for name in CORE]
     status = pytest.main(
         [*files, "tests/changes", "-k", LEFT_OUT, "--tb=no", "-Wignore", *sys.argv[1:]], plugins=[tally]
     )

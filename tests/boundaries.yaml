@@ -1,7 +1,7 @@
 # What matrix.yaml lacks to have a cell on each side of every change record, and on the last release that has the
-# original of each stand-in. Only the tests of those run here.
+# original of each backport. Only the tests of those run here.
 install: ["--editable=.", pytest, safetensors]
-run: pytest tests/changes tests/test_stand_ins.py --deselect tests/changes/test_training_changes.py
+run: pytest tests/changes tests/imports/test_backports.py --deselect tests/changes/test_training_changes.py
 cells:
   - {transformers: 4.27.4, why: the last torch_int_div; OPT needs a mask}
   - {transformers: 4.34.1, why: Mistral's first window}

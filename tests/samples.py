@@ -72,3 +72,11 @@ def training_rows(count=4):
 
 def collate(rows):
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+class CreatesFileWhenUnpickled:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return open, (self.path, "w")

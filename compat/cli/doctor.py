@@ -6,10 +6,10 @@ import argparse
 import json
 from typing import Any
 
+from .._probes.features import features
+from .._probes.installation import require_libraries
+from .._probes.versions import versions
 from ..errors import CompatError
-from ..probes.features import features
-from ..probes.installation import require_libraries
-from ..probes.versions import versions
 
 
 def add_to(commands: Any) -> None:
@@ -39,7 +39,7 @@ def examine() -> dict[str, Any]:
     problems = []
     try:
         require_libraries()
-        from ..probes.families import probe_families
+        from .._probes.families import probe_families
 
         report["routes"] = {name: vars(probe) for name, probe in probe_families().items()}
     except CompatError as error:
@@ -54,8 +54,8 @@ def examine() -> dict[str, Any]:
 
 
 def _add_model(report: dict[str, Any], arguments: argparse.Namespace) -> None:
-    from ..adapters.loading.model import load_model
-    from ..adapters.verification import verify
+    from .._forward.verification import verify
+    from .._loading.model import load_model
 
     try:
         trust = {"trust_remote_code": arguments.trust_remote_code, "allow_pickle": arguments.allow_pickle}

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _assumed_age(script: Path) -> list[str]:
-    from ..legacy.era import era_of, read_source
+    from ..legacy.target_release import era_of, read_source
 
     before = era_of(read_source(script, 0)).before
     if before is None:

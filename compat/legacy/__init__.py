@@ -1,6 +1,6 @@
 """Unmodified old model code and scripts on a later release, with the old numbers. Off unless asked for."""
 
-from ..probes.installation import require_libraries
+from .._probes.installation import require_libraries
 
 require_libraries()
 

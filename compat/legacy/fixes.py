@@ -8,9 +8,9 @@ from typing import Any, Callable, Iterable, NamedTuple
 
 import transformers
 
+from .._probes.features import features
 from ..changes.records import CHANGES
 from ..errors import InputError, suggestion
-from ..probes.features import features
 
 
 class Fix(NamedTuple):

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any, Mapping, NamedTuple
 
-from .era import Era, Source, era_of, read_source
 from .fixes import FIXES, note
+from .target_release import Era, Source, era_of, read_source
 
 OWN_PACKAGE = __name__.rpartition(".legacy.")[0]
 _NO_SOURCE = Source(frozenset(), frozenset(), frozenset(), False, "")

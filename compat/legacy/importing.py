@@ -12,11 +12,11 @@ from typing import Any, Callable, Sequence
 
 import transformers
 
-from ..adapters.imports.lookup import ABSENT, find, missing
-from ..adapters.imports.modules import installed_path, is_module
+from .._imports.lookup import ABSENT, find, missing
+from .._imports.modules import installed_path, is_module
+from .._probes.versions import transformers_release
 from ..changes.names import places_of
-from ..probes.versions import transformers_release
-from .code.period import period_object, placeholder
+from .code.old_objects import period_object, placeholder
 from .fixes import note
 from .foreign import Foreign, Settings, foreign, is_library
 from .patching import Patches

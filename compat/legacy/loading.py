@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any, Collection
 
-from ..adapters.loading.model import load_with
+from .._loading.model import load_with
 from .code.classes import foreign_of, mend_existing_classes
 from .fixes import selected
 from .foreign import saved_by

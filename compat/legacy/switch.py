@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Iterable, Iterator
 
 from .code.classes import mend_existing_classes, mend_new_classes
-from .era import stated
 from .fixes import FIXES, selected
 from .foreign import Settings
 from .importing import answer_imports, restore_names
@@ -15,6 +14,7 @@ from .patching import Patches
 from .scripts.models import patch_models
 from .scripts.tokenizers import patch_tokenizers
 from .scripts.training import patch_training
+from .target_release import stated
 
 _lock = threading.RLock()
 _enabled: tuple[Settings, Patches] | None = None

@@ -12,8 +12,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError, suggestion
-from ..probes.versions import versions
 from .families import FAMILIES, TOKENS, VOCABULARY
 
 # Mixtral's names for its experts before 5.0.

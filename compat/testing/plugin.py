@@ -18,7 +18,7 @@ def pytest_configure(config: Any) -> None:
 
 def pytest_runtest_setup(item: Any) -> None:
     for marker in item.iter_markers("needs_feature"):
-        from ..probes.features import features
+        from .._probes.features import features
 
         for name, wanted in {**dict.fromkeys(marker.args, True), **marker.kwargs}.items():
             evidence, found = features.evidence(name), getattr(features, name)

@@ -8,8 +8,8 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
+from .._probes.versions import versions
 from ..errors import UnsupportedError
-from ..probes.versions import versions
 from .modes import Unchanged
 
 Function = Callable[..., Any]

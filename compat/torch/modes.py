@@ -7,8 +7,8 @@ from typing import Any, Callable, ContextManager, overload
 
 import torch
 
+from .._probes.versions import versions
 from ..errors import UnsupportedError
-from ..probes.versions import versions
 
 
 class Unchanged(ContextDecorator, nullcontext):  # type: ignore[type-arg]

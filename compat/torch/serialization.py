@@ -11,8 +11,8 @@ from typing import IO, Any
 
 import torch
 
+from .._probes.versions import reads_pickles_safely, versions
 from ..errors import UnsafePickleError, UnsupportedError
-from ..probes.versions import reads_pickles_safely, versions
 from .tensor_files import read_safetensors
 
 

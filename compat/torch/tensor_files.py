@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._kv.storage import from_bfloat16_bits
+from .._probes.installation import hub_package
+from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError
-from ..native.storage import from_bfloat16_bits
-from ..probes.installation import hub_package
-from ..probes.versions import versions
 
 _NUMPY_TYPES = {
     "F64": "<f8",

@@ -4,7 +4,7 @@
 `from compat.transformers.modeling_utils import Conv1D`.
 """
 
-from ..adapters.imports.mirror import mirror_transformers as _mirror_transformers
+from .._imports.mirror import mirror_transformers as _mirror_transformers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

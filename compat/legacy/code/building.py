@@ -12,8 +12,8 @@ import torch
 import transformers
 from torch import nn
 
-from ...adapters.loading.checkpoint import Checkpoint
-from ...native.building import weightless
+from ..._loading.checkpoint import Checkpoint
+from ..._model.meta_init import parameters_on_meta
 from ..fixes import note
 from ..foreign import Foreign, saved_by
 from .configs import for_old_model
@@ -37,7 +37,7 @@ def construct(init: Callable[..., None], model: Any, *args: Any, **kwargs: Any) 
         under_way.append(model)
         stack.callback(under_way.pop)
         if keeps_buffers:
-            stack.enter_context(weightless())
+            stack.enter_context(parameters_on_meta())
         init(model, *args, **kwargs)
         check_can_be_mended(model)
         finish_building(model)

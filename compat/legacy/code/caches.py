@@ -10,8 +10,8 @@ from typing import Any, Iterator, MutableSequence, Sequence
 from torch import Tensor
 from transformers import cache_utils
 
-from ...native import objects
-from ...native.layer import Layer
+from ..._kv import dynamic_cache
+from ..._kv.layer import Layer
 from ..fixes import note
 from ..foreign import is_library
 
@@ -155,4 +155,4 @@ def as_tuples(cache: Any) -> Any:
 
 def as_object(layers: Sequence[Any]) -> Any:
     """Upstream's own class, from tuples or from GPT-2's stacked tensors."""
-    return objects.write([Layer(*layer) for layer in layers])
+    return dynamic_cache.write([Layer(*layer) for layer in layers])

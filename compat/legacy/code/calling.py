@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any, Callable
 
-from ...native.route import CACHE_KEYWORDS
+from ..._execution.route import CACHE_KEYWORDS
 from ..fixes import note
 from ..foreign import Foreign
 

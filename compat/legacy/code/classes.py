@@ -9,15 +9,15 @@ from typing import Any, Callable
 
 import transformers
 
-from ...adapters.imports.lookup import ABSENT
-from ...adapters.imports.modules import upstream_module
+from ..._imports.lookup import ABSENT
+from ..._imports.modules import upstream_module
 from ..foreign import Foreign, Settings, foreign_class, is_library
 from ..patching import Patches, around, insert_base, subclasses
 from . import building, calling, tying
 from .attention import OldChoice
 from .configs import mend_config_class
 from .methods import METHODS
-from .period import period_object
+from .old_objects import period_object
 
 
 def foreign_of(cls: type) -> Foreign | None:

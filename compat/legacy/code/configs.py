@@ -9,7 +9,7 @@ from typing import Any
 
 import transformers
 
-from ...native.rope import FULL, read_rope
+from ..._model.rope import FULL, read_rope
 from ..fixes import note
 from ..foreign import Foreign, is_library, saved_by
 from ..patching import insert_base

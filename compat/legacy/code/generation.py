@@ -11,7 +11,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from ...native.route import CACHE_KEYWORDS
+from ..._execution.route import CACHE_KEYWORDS
 from ..fixes import note
 from ..foreign import is_library, saved_by
 from .calling import in_own_form, knows_cache_objects, own_keyword, parameters
@@ -165,7 +165,7 @@ class OldGenerationMixin(_Upstream):  # type: ignore[misc]
         elif re.search(r"DynamicCache\(config=", code.source.text):
             super()._prepare_cache_for_generation(generation_config, model_kwargs, *args, **kwargs)
         elif self._takes_an_empty_cache():
-            from ...native.objects import empty_cache
+            from ..._kv.dynamic_cache import empty_cache
 
             model_kwargs[_CACHE] = empty_cache(self.config.is_encoder_decoder)
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ...errors import UnsupportedError
-from ..era import Era
 from ..fixes import note
 from ..foreign import saved_by
+from ..target_release import Era
 from .caches import OldCache
 
 

@@ -7,7 +7,7 @@ import sys
 from functools import wraps
 from typing import Any
 
-from ...adapters.keywords.call import call
+from ..._keywords.call import call
 from ...errors import UnsupportedError
 from ..fixes import note
 from ..foreign import Foreign, saved_by

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ..._probes.versions import transformers_release, versions
 from ...changes.records import CHANGES
 from ...errors import UnsupportedError
-from ...probes.versions import transformers_release, versions
 from ..foreign import Foreign
 
 _LAYER = re.compile(r"[a-z\d](DecoderLayer|Block|Attention)$")

@@ -9,8 +9,8 @@ from typing import Any, Mapping
 import torch
 from torch import Tensor
 
-from ...adapters.description import describe
-from ...native.rope import FULL, read_rope
+from ..._layers.description import describe
+from ..._model.rope import FULL, read_rope
 from ..fixes import note
 
 

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import transformers
 
-from ...native.storage import storage_of
+from ..._kv.storage import storage_of
 from ..fixes import note
 from ..foreign import Foreign, saved_by
 from ..patching import Patches

@@ -9,12 +9,12 @@ from typing import Any, Callable
 import torch
 import transformers
 
-from ...adapters.native_caches import cache_length
-from ...cache.kvcache import KVCache
+from ..._cache.kvcache import KVCache
+from ..._execution.outputs import cache_field
+from ..._execution.route import CACHE_KEYWORDS
+from ..._layers.native_caches import cache_length
+from ..._probes.loader import loader
 from ...errors import UnsupportedError
-from ...native.outputs import cache_field
-from ...native.route import CACHE_KEYWORDS
-from ...probes.loader import loader
 from ..code.calling import own_keyword, parameters
 from ..fixes import note
 from ..foreign import Foreign, Settings, is_library

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import MethodType, ModuleType
 from typing import Any, Callable
 
-from ...adapters.keywords.call import fitted_keywords
+from ..._keywords.call import fitted_keywords
 from ..code.calling import parameters
 from ..fixes import note
 from ..foreign import Settings

@@ -1,0 +1,69 @@
+"""What a cache knows of the model that made it, and the check that it suits the next one."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from .._kv.past import Past
+from .._kv.state import AttentionState
+from .._probes.profile import Profile
+from ..errors import InputError
+
+
+class CacheMetadata(NamedTuple):
+    architecture: tuple[Any, ...] | None = None  # None for tensors that came from the caller
+    dtype: torch.dtype | None = None  # the model's, which under autocast is not the tensors'
+    rope_regime: int | None = None
+    mask_assumed: bool = False  # no mask came with the tensors, so the next call may bring one
+    fingerprint: tuple[float, ...] = ()  # of what the release that made it means by keys and values
+
+    @staticmethod
+    def of(profile: Profile, dtype: torch.dtype | None, rope_regime: int | None = None) -> CacheMetadata:
+        return CacheMetadata(profile.architecture, dtype, rope_regime, False, profile.findings.cache.fingerprint)
+
+
+def validate_cache(past: Past, metadata: CacheMetadata, profile: Profile, dtype: torch.dtype) -> Past:
+    """The past as this model can use it. A file from a release that keeps other things as keys gives its tokens."""
+    if profile.route.causal is False:
+        raise InputError(f"{profile.name} takes no cache: its outputs depend on the whole input. Pass all the tokens.")
+    if metadata.architecture not in (None, profile.architecture):
+        raise InputError(
+            f"The cache is of another architecture: it comes from {_described(metadata.architecture or ())}, "
+            f"and the model is {_described(profile.architecture)}."
+        )
+    saved, own = metadata.fingerprint, profile.findings.cache.fingerprint
+    if saved and saved != own and not (own and all(abs(a - b) < 1e-3 for a, b in zip(saved, own))):
+        return past.without_state()
+    check_geometry(past, profile)
+    if metadata.dtype not in (None, dtype) and past.state is not None and not _in_autocast():
+        raise InputError(f"The cache's dtype is {metadata.dtype} and the model's is {dtype}. Use cache.to({dtype}).")
+    return past
+
+
+def check_geometry(past: Past, profile: Profile) -> None:
+    if not isinstance(past.state, AttentionState):
+        return
+    layers = past.state.layers
+    first = layers[0]
+    _, heads, _, head_dim = first.keys.shape
+    actual = (len(layers), heads, head_dim)
+    for what, found, needed in zip(("layers", "key-value heads", "numbers in a head"), actual, profile.geometry):
+        if needed is not None and found != needed:
+            raise InputError(f"The cache is of another architecture: it has {found} {what}, {profile.name} {needed}.")
+    if (first.cross_keys is not None) != profile.route.signature.seq2seq:
+        has = "has no" if first.cross_keys is None else "has"
+        raise InputError(
+            f"The cache is of another architecture: it {has} cross-attention keys and values, unlike {profile.name}."
+        )
+
+
+def _described(architecture: tuple[Any, ...]) -> str:
+    model_type, layers, heads, width = architecture
+    return f"{model_type} with {layers} layers of width {width}" + (f" and {heads} heads" if heads else "")
+
+
+def _in_autocast() -> bool:
+    # torch.is_autocast_enabled takes a device only from 2.4, and does not exist before 1.6.
+    return bool(getattr(torch._C, "_is_any_autocast_enabled", getattr(torch, "is_autocast_enabled", bool))())

@@ -1,0 +1,108 @@
+"""How to call a model, and how to feed it. The probes fill these in."""
+
+from __future__ import annotations
+
+import inspect
+from enum import Enum
+from typing import Any, Mapping, NamedTuple
+
+from .._kv.layouts import Layout
+from .._kv.state import TensorAxes
+from .._kv.tokens import Padding
+from .._kv.trees import Role
+
+CACHE_KEYWORDS = (
+    "cache",
+    "past_key_values",
+    "cache_params",
+    "past",
+    "decoder_cached_states",
+    "decoder_past_key_value_states",
+    "mems",
+    "state",
+)
+
+
+class Stepping(Enum):
+    """Ways to continue after a cache, fastest first."""
+
+    TOGETHER = "all new tokens at once"
+    STEPS = "one token at a time"
+    REPLAY = "one token at a time from the first, each given at its position"
+    RECOMPUTE = "recompute"
+
+
+class InitialCache(Enum):
+    """What a model is given in place of a cache on its first call."""
+
+    NOTHING = "nothing"
+    PREPARED = "the cache that it prepares for generation"  # hybrid models make none in `forward` to 4.57
+    EMPTY = "an empty DynamicCache"  # which keeps every token, even under a sliding window
+
+
+class Loss(Enum):
+    NEXT_TOKEN = "cross-entropy against the next token's label"
+    SAME_TOKEN = "cross-entropy against the same token's label"
+
+
+class ForwardSignature(NamedTuple):
+    """What can be read from a model without running it."""
+
+    parameters: frozenset[str]
+    open: bool  # it takes, and may swallow, any keyword
+    seq2seq: bool
+    named_outputs: bool  # 3.1+; earlier releases return bare tuples
+    pad_id: int
+    prefers_tuples: bool = False  # its config asks for them
+
+    @staticmethod
+    def of(model_class: type, config: Any) -> ForwardSignature:
+        names: set[str] = set()
+        is_open = False
+        # A subclass that passes `**kwargs` on takes its parent's keywords too.
+        for owner in model_class.__mro__:
+            if "forward" in vars(owner) and owner.__module__ != "torch.nn.modules.module":
+                own = list(inspect.signature(vars(owner)["forward"]).parameters.values())[1:]
+                names.update(p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+                is_open = any(p.kind is p.VAR_KEYWORD for p in own)
+                if not is_open:
+                    break
+        pad_id = getattr(config, "pad_token_id", None)
+        return ForwardSignature(
+            frozenset(names),
+            is_open,
+            # 2.8 and 2.9 leave `is_encoder_decoder` to the checkpoint's config.
+            "decoder_input_ids" in names,
+            hasattr(config, "return_dict"),
+            pad_id if isinstance(pad_id, int) and 0 <= pad_id < getattr(config, "vocab_size", pad_id + 1) else 0,
+            not getattr(config, "return_dict", True),
+        )
+
+
+class Route(NamedTuple):
+    """The defaults are the cautious choices, which hold for any model."""
+
+    signature: ForwardSignature
+    per_token: bool | None = None  # the output has a row for each token; None if not known
+    causal: bool | None = None  # later tokens leave earlier outputs alone; None if not known
+    stepping: Stepping = Stepping.RECOMPUTE
+    keyword: str | None = None
+    layout: Layout | None = None  # None: the cache is opaque
+    axes: Mapping[Role, TensorAxes] | None = {}  # the parts of an opaque cache; None if the caller chose its kind
+    plain: Route | None = None  # for every token's keys and values, where the model's own cache is opaque
+    initial_cache: InitialCache = InitialCache.NOTHING
+    min_prefix: int = 1  # the cache of fewer tokens is wrong
+    takes_pruned: bool = False  # positions need not match the cache's columns
+    masked: bool = True  # a mask is passed even if it hides nothing
+    positions: bool = False  # positions must be passed, even without padding
+    padding: Padding = Padding.PACKED  # the hardest mask that the model honours
+    padded_positions: bool = False  # positions must be passed with a padded batch
+    reuses_encoder: bool = False
+    pad_id_is_special: bool = False  # a real token with the pad id makes the cache wrong
+    gives_attentions: bool = True  # asking for them does not change the output
+    loss: Loss | None = None
+    has_virtual_tokens: bool = False  # an adapter puts virtual tokens before the real ones
+
+    @property
+    def caches(self) -> bool:
+        return self.stepping is not Stepping.RECOMPUTE

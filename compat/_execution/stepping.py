@@ -1,0 +1,163 @@
+"""Feeding new tokens to a model just as they are laid out, in one call or in steps."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .._kv.layer import Layer
+from .._kv.media import Media
+from .._kv.past import Past
+from .._kv.shared_prefix import defer_copies, deferred
+from .._kv.state import AttentionState, OpaqueState, State, write_state
+from .._kv.tokens import Tokens
+from .._kv.trees import copy_containers
+from ..errors import UnsupportedError
+from .model_call import Job, call, first_cache
+from .outputs import CallOutput
+from .route import Route, Stepping
+
+IGNORED_LABEL = -100
+
+
+class StepRequest(NamedTuple):
+    new: Tokens
+    labels: Tensor | None = None  # given only where upstream's own loss is right
+    last_rows: int = 0  # only this many of the last logits are needed; 0 for all
+    donated: bool = False  # the past's list of layers may be emptied
+    media: Media | None = None
+
+
+class StepResult(NamedTuple):
+    output: CallOutput
+    past: Past
+
+
+class CacheIgnored(UnsupportedError):
+    """The model did not carry its cache on, so its logits may lack the prefix."""
+
+
+def takes_steps(job: Job, past: Past) -> bool:
+    stepping = job.route.stepping
+    return job.use_cache and (stepping is Stepping.REPLAY or (stepping is Stepping.STEPS and past.state is not None))
+
+
+def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
+    route, new, source = job.route, request.new, past.source
+    whole = past.tokens.join(new)
+    cache = None if past.state is None else write_state(past.state, route.layout)
+    size = 1 if takes_steps(job, past) else new.width
+    may_fork = new.batch > 1 and source is None and isinstance(past.state, AttentionState)
+    forking = defer_copies(cache) if may_fork else []
+    if request.donated and isinstance(past.state, AttentionState) and isinstance(past.state.layers, list):
+        past.state.layers.clear()  # upstream can now free each layer as it grows it
+
+    pruned = past.state.pruned if isinstance(past.state, AttentionState) else 0
+    results = []
+    for start in range(0, new.width, size):
+        part = new.columns(start, start + size)
+        inputs = inputs_for(job, whole.columns(0, past.tokens.width + start + size), part, pruned)
+        if request.media is not None:
+            inputs.update(request.media.inputs)
+        if cache is None and not start:
+            cache = first_cache(job, inputs)
+        if request.labels is not None:
+            inputs["labels"] = request.labels
+        elif request.last_rows and "logits_to_keep" in route.signature.parameters:
+            inputs["logits_to_keep"] = request.last_rows
+        result = call(job, inputs, cache, source)
+        results.append(_own_rows(result, route, size, inputs.get("logits_to_keep", size)))
+        cache = result.cache
+        if source is not None and source.states is None and route.reuses_encoder:
+            source = source._replace(states=result.encoder_states)
+
+    waiting = deferred(forking, cache, whole.width - pruned) if forking else None
+    state = _state_in(cache, route, past.state, whole, waiting) if job.use_cache else None
+    if state is None and (past.state is not None or len(results) > 1):
+        raise CacheIgnored(f"{type(job.model).__name__} did not return the cache that it was given.")
+    if whole.width < route.min_prefix:
+        state = None
+    return StepResult(
+        results[0] if len(results) == 1 else _joined(results, whole.width - pruned), Past(whole, state, source)
+    )
+
+
+def _state_in(
+    native: Any, route: Route, before: State | None, whole: Tokens, waiting: Sequence[Layer] | None
+) -> State | None:
+    """The state in a cache that a model returned, or None if it does not hold the tokens that it should."""
+    if native is None:
+        return None
+    if route.layout is None:
+        is_short = route.axes is None and int(getattr(native, "get_seq_length", int)()) != whole.width
+        return None if is_short else OpaqueState(copy_containers(native), route.axes)
+    pruned, edited_to = before[1:] if isinstance(before, AttentionState) else (0, 0)
+    if waiting:
+        return AttentionState(waiting, pruned, edited_to)
+    layers = route.layout.read(native, whole.batch)
+    for layer in layers or ():
+        if layer.keys.shape[2] != whole.width - pruned:
+            return None
+    return AttentionState(layers, pruned, edited_to) if layers else None
+
+
+def inputs_for(job: Job, seen: Tokens, part: Tokens, pruned: int = 0) -> dict[str, Any]:
+    """The inputs of one call: `part` is fed, and ends the tokens `seen` so far."""
+    route, parameters = job.route, job.route.signature.parameters
+    inputs: dict[str, Any] = dict(part.fields)
+    start = seen.width - part.width
+    if route.stepping is Stepping.REPLAY and job.use_cache:
+        # BART to 4.0 reads the last token alone, and takes its position from the width.
+        inputs["input_ids"] = inputs["input_ids"].expand(-1, seen.width)
+    if seen.mask is not None or route.masked:
+        inputs["attention_mask"] = seen.columns(pruned, seen.width).full_mask(part.device)
+    if route.positions and "cache_position" in parameters:
+        inputs["cache_position"] = torch.arange(start - pruned, seen.width - pruned, device=part.device)
+    if pruned or (route.positions if seen.mask is None else route.padded_positions):
+        name = "decoder_position_ids" if route.signature.seq2seq else "position_ids"
+        if name in parameters and "position_ids" not in inputs:
+            inputs["position_ids"] = seen.positions(part.device)[:, start:].contiguous()
+    return inputs
+
+
+def _own_rows(result: CallOutput, route: Route, width: int, rows: int) -> CallOutput:
+    """Leave out an adapter's virtual tokens, and refuse an output that does not line up with the tokens."""
+    if not route.per_token:
+        return result
+    if route.has_virtual_tokens:
+        return last_rows(result, width)
+    if result.main.shape[1] not in (width, min(rows, width)):
+        raise UnsupportedError(f"The model gave {result.main.shape[1]} rows of output for {width} tokens.")
+    return result
+
+
+def last_rows(result: CallOutput, width: int) -> CallOutput:
+    """The part of a result that belongs to its last `width` tokens."""
+    hidden_states, attentions = result.hidden_states, result.attentions
+    return result._replace(
+        main=result.main[:, -width:],
+        hidden_states=hidden_states and tuple(states[:, -width:] for states in hidden_states),
+        attentions=attentions and tuple(weights[:, :, -width:] for weights in attentions),
+    )
+
+
+def _joined(steps: list[CallOutput], width: int) -> CallOutput:
+    """The results of one-token steps as that of one call that ends at `width` tokens."""
+    last = steps[-1]
+    hidden_states = last.hidden_states and tuple(
+        torch.cat(layer, 1) for layer in zip(*(step.hidden_states or () for step in steps))
+    )
+
+    def widened(weights: Tensor, later: int) -> Tensor:
+        return pad(weights, (width - later - weights.shape[-1], later))
+
+    attentions = last.attentions and tuple(
+        torch.cat([widened(weights, len(steps) - 1 - i) for i, weights in enumerate(layer)], 2)
+        for layer in zip(*(step.attentions or () for step in steps))
+    )
+    return last._replace(
+        main=torch.cat([step.main for step in steps], 1), hidden_states=hidden_states, attentions=attentions
+    )

@@ -1,0 +1,1 @@
+"""`forward` and `verify`."""

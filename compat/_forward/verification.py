@@ -1,0 +1,128 @@
+"""`verify`: a cache only saves time, tried on the caller's own model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._model import configs
+from .._model.shallow_clone import shallow_clone
+from .._model.wrappers import unwrap, weight_info
+from .._probes.faults import uncached_fault
+from .._probes.profile import ModelProbe, learn_from, probe, profile_of
+from .._probes.trials import PREFIX, ROWS, WIDTH, ProbeHarness, attempt
+from .._probes.twin import ordinary_ids
+from ..errors import CompatError
+from .forward import forward
+
+# As a share of the largest logit. Half precision rounds differently when the same tokens come in other pieces.
+_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 6e-2}
+_LONGEST = 600
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    probe: ModelProbe
+    tolerance: float
+    checks: tuple[Check, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(check.ok for check in self.checks)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        lines = [f"  {'ok' if check.ok else 'FAILED'}: {check.name} {check.outcome}" for check in self.checks]
+        return "\n".join([f"{self.probe.model}, within {self.tolerance:.0e} of the largest logit", *lines])
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator,unused-ignore]
+def verify(model: Any) -> Verification:
+    """Run a few short sequences through this very model, with and without a cache, and compare.
+
+    For a model that has no twin, this also finds its route, which `forward` then takes.
+    """
+    resting = shallow_clone(model, training=False) if unwrap(model).training else model
+    inner = unwrap(resting)
+    is_quantized = bool(getattr(inner.config, "quantization_config", None))
+    tolerance = _TOLERANCES.get(torch.bfloat16 if is_quantized else weight_info(inner).dtype, 1e-4)
+    if profile_of(inner).route.per_token is None:
+        learn_from(inner, tolerance)
+    trials = _Trials(resting, tolerance)
+    checks = [Check(name, *attempt(trial)) for name, trial in trials.all().items()]
+    fault = uncached_fault(profile_of(inner))
+    checks.append(Check("the release's own uncached forward", fault is None, fault or "showed no known fault"))
+    return Verification(probe(model), tolerance, tuple(checks))
+
+
+class _Trials:
+    def __init__(self, model: Any, tolerance: float) -> None:
+        self.model, self.profile = model, profile_of(unwrap(model))
+        try:
+            self.harness = ProbeHarness(model, self.profile.route, tolerance)
+        except Exception as error:
+            raise CompatError(f"{self.profile.name} does not run on token ids alone, even uncached: {error}") from error
+
+    def all(self) -> dict[str, Callable[[], float]]:
+        if self.profile.route.causal is False:
+            return {"a padded batch": lambda: self.harness.honours(self.profile.route)}
+        trials = {
+            "several tokens, then one, after a cache": lambda: self.pieces(self.harness.ids, PREFIX),
+            "a cache used twice": self.reuse,
+            "a cache cut, selected and repeated": self.forks,
+            "a padded batch with a hole": self.padded,
+        }
+        window = configs.setting(unwrap(self.model).config, configs.WINDOW)
+        if window and window + 8 <= min(_LONGEST, self.profile.position_limit or _LONGEST):
+            ids = ordinary_ids(unwrap(self.model).config, 1, window + 8).to(self.harness.ids.device)
+            trials[f"tokens past the window of {window}"] = lambda: self.pieces(ids, window + 2)
+        return trials
+
+    def step(self, ids: Tensor, cache: Any = None, mask: Tensor | None = None) -> Any:
+        source = self.harness.start(len(ids)).source
+        if source is None:
+            return forward(self.model, ids, attention_mask=mask, cache=cache)
+        first: dict[str, Any] = dict(source.tokens.fields) or {"encoder_outputs": source.states}
+        given = first if cache is None else {}
+        return forward(self.model, given, decoder_input_ids=ids, decoder_attention_mask=mask, cache=cache)
+
+    def compare(self, output: Any, expected: Tensor, rows: Any = slice(None)) -> float:
+        main = output.last_hidden_state if output.logits is None else output.logits
+        return self.harness.check(main[rows], expected)
+
+    def pieces(self, ids: Tensor, prefix: int) -> float:
+        expected = self.harness.uncached(ids).main
+        several = self.step(ids[:, prefix:-1], self.step(ids[:, :prefix]).cache)
+        one = self.step(ids[:, -1:], several.cache)
+        return max(self.compare(several, expected[:, prefix:-1]), self.compare(one, expected[:, -1:]))
+
+    def reuse(self) -> float:
+        harness = self.harness
+        cache = self.step(harness.ids[:, :PREFIX]).cache
+        self.step(harness.other_ids[:, PREFIX:], cache)
+        return self.compare(self.step(harness.ids[:, PREFIX:], cache), harness.expected[:, PREFIX:])
+
+    def forks(self) -> float:
+        harness = self.harness
+        cache = self.step(harness.ids).cache.keep(PREFIX).select([ROWS - 1]).repeat(2)
+        return self.compare(self.step(harness.ids[[-1, -1], PREFIX:], cache), harness.expected[[-1, -1], PREFIX:])
+
+    def padded(self) -> float:
+        harness, short = self.harness, PREFIX - 2
+        mask = torch.ones_like(harness.ids[:, :PREFIX])
+        mask[0, short:] = 0
+        cache = self.step(harness.ids[:, :PREFIX], mask=mask).cache
+        ids = torch.cat([harness.ids[:1, short : short + WIDTH - PREFIX], harness.ids[1:, PREFIX:]])
+        expected = torch.cat([harness.expected[:1, short : short + WIDTH - PREFIX], harness.expected[1:, PREFIX:]])
+        return self.compare(self.step(ids, cache), expected)

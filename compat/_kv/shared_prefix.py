@@ -1,0 +1,107 @@
+"""Rows that continue one prefix, of which upstream's cache would keep a copy for each.
+
+The model computes just what it always does, but each layer's copies are freed once it has attended to them. They are
+made again only if the new cache is used, which after scoring it seldom is. This needs a cache of layers, from 4.54.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor
+
+from .layer import Layer
+
+
+class SharedPrefixLayer:
+    """One layer's keys and values: the first `shared` columns of one row, and the other columns of every row."""
+
+    def __init__(self, whole: Layer, shared: int) -> None:
+        self.length = whole.keys.shape[2]
+        # The prefix is copied once, since it may be the caller's own tensors, which an optimizer goes on to change.
+        self._held: Any = [(part[:1, :, :shared].clone(), part[:, :, shared:].clone()) for part in whole.tensors]
+
+    def joined(self) -> Layer:
+        held = self._held
+        if not isinstance(held, Layer):
+            with torch.inference_mode(False):  # whoever reads it first must not decide what later readers may do
+                parts = [torch.cat([stem.expand(len(ends), -1, -1, -1), ends], 2) for stem, ends in held]
+            held = self._held = Layer(*parts)
+        return held
+
+
+class SharedPrefixLayers(Sequence[Layer]):
+    def __init__(self, layers: list[SharedPrefixLayer]) -> None:
+        self._layers = layers
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._layers[index].joined()
+
+
+def defer_copies(native: Any) -> list[Any]:
+    """Change those layers of a fresh plain cache that repeat one row, and give them. Follow it with `deferred`."""
+    if torch.is_grad_enabled():  # the graph would keep the copies
+        return []
+    layers = [layer for layer in getattr(native, "layers", ()) if _repeats_one_row(layer)]
+    for layer in layers:
+        layer.__class__ = _forking(layer.__class__)
+    return layers
+
+
+def deferred(changed: list[Any], returned: Any, length: int) -> SharedPrefixLayers | None:
+    """The layers of the cache that the model returned, if each of them holds `length` tokens and still waits."""
+    forks = [layer.waiting() for layer in changed if hasattr(layer, "waiting")]
+    is_whole = len(forks) == len(changed) and getattr(returned, "layers", None) == changed
+    return SharedPrefixLayers(forks) if is_whole and all(fork and fork.length == length for fork in forks) else None
+
+
+def _repeats_one_row(layer: Any) -> bool:
+    return bool(layer.keys.stride(0) == layer.values.stride(0) == 0)
+
+
+@lru_cache(maxsize=None)
+def _forking(plain: Any) -> type:
+    from transformers.utils import is_torchdynamo_compiling
+
+    class SharedPrefixCacheLayer(plain):  # type: ignore[misc]
+        """It becomes a plain layer again as soon as its keys or values are read after the update."""
+
+        def update(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+            shared = self.keys.shape[2]
+            forks = not is_torchdynamo_compiling() and _repeats_one_row(self)
+            whole: tuple[Tensor, Tensor] = plain.update(self, *args, **kwargs)
+            if forks:
+                self.fork = SharedPrefixLayer(Layer(*whole), shared)
+                del self.keys, self.values
+            return whole
+
+        def waiting(self) -> SharedPrefixLayer | None:
+            """A layer that has nothing to wait for becomes plain."""
+            if vars(self).keys().isdisjoint(("keys", "values")):
+                return self.fork
+            self._become_plain()
+            return None
+
+        def _become_plain(self) -> None:
+            own = self.__dict__
+            if "fork" in own:
+                for name, part in zip(("keys", "values"), own.pop("fork").joined()):
+                    own.setdefault(name, part)
+            self.__class__ = plain
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in ("keys", "values"):
+                raise AttributeError(name)
+            self._become_plain()
+            return getattr(self, name)
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            self._become_plain()
+            return self.__reduce_ex__(protocol)
+
+    return SharedPrefixCacheLayer

@@ -1,0 +1,1 @@
+"""The parts of a model, for code that works inside one."""

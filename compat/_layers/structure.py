@@ -1,0 +1,53 @@
+"""The parts of a model, wherever its family and release nest them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from .._model.wrappers import unwrap
+from ..errors import InputError, UnsupportedError
+
+_TOWARD_TEXT = ("thinker", "language_model", "text_model", "text_decoder", "decoder", "llm")
+_BODIES = ("model", "transformer")
+_LAYER_LISTS = ("layers", "h", "block", "blocks", "layer")
+
+
+def language_model(model: Any) -> Any:
+    """The text stack without its head, such as the `LlamaModel` in a LLaVA. Of an encoder-decoder, the decoder."""
+    current = unwrap(model)
+    while not any(isinstance(current._modules.get(name), nn.ModuleList) for name in _LAYER_LISTS):
+        # Children are read directly: properties of these names come and go with the releases.
+        names = (*_TOWARD_TEXT, getattr(current, "base_model_prefix", ""), *_BODIES)
+        children = (current._modules.get(name) for name in names)
+        inner = next((child for child in children if child is not None and _is_stack(child)), None)
+        if inner is None:
+            break
+        current = inner
+    return current
+
+
+def decoder_layers(model: Any) -> nn.ModuleList:
+    """The model's own list of the language model's layers, so that an assignment replaces one."""
+    level = [language_model(model)]
+    while level:
+        lists = [owner._modules.get(name) for owner in level for name in _LAYER_LISTS]
+        found = next((item for item in lists if isinstance(item, nn.ModuleList)), None)
+        if found is not None:
+            return found
+        level = [child for owner in level for child in owner.children() if not isinstance(child, nn.ModuleList)]
+    raise UnsupportedError(f"{type(unwrap(model)).__name__} keeps its layers in no one list.")
+
+
+def _is_stack(module: nn.Module) -> bool:
+    """A head may be called `decoder` too."""
+    return any(isinstance(part, nn.ModuleList) for part in module.modules())
+
+
+def layer_output(result: Any) -> Tensor:
+    """The hidden states in what a layer or an attention module returned, be that a tuple or the tensor itself."""
+    first = result[0] if isinstance(result, (tuple, list)) or hasattr(result, "to_tuple") else result
+    if not isinstance(first, Tensor):
+        raise InputError(f"A layer returns a tensor, or a tuple that starts with one, not {type(result).__name__}.")
+    return first

@@ -1,0 +1,177 @@
+"""`load_model`."""
+
+from __future__ import annotations
+
+import copy
+import os
+import tempfile
+from typing import Any, Callable, Mapping
+
+import torch
+import transformers
+
+from .._model.configs import text_config
+from .._probes.loader import loader, takes_weights_in_memory
+from .._probes.versions import reads_pickles_safely, versions
+from ..errors import InputError, UnsupportedError
+from ..torch.serialization import refuse_pickle
+from . import tasks
+from .checkpoint import Checkpoint
+from .config import translated
+from .load_checks import check_undamaged, comes_of_old_code, old_code
+from .missing_weights import mend_weights, tie_absent
+from .trust import check_runnable
+from .weights import StoredWeights, is_pickle, weight_files
+
+# SDPA is the default on some releases where it ignores these: Gemma 2's cap to 5.20, GPT-2's scales to 5.3.
+_BEYOND_SDPA = {"attn_logit_softcapping": None, "scale_attn_by_inverse_layer_idx": False, "scale_attn_weights": True}
+
+
+def load_model(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    task: str | None = None,
+    dtype: torch.dtype | str | None = None,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Load a model, in evaluation mode. Other keywords are those of `from_pretrained`, in their newest spelling.
+
+    The task defaults to the checkpoint's own head, and the dtype to the checkpoint's own.
+    """
+    kwargs.update(task=task, dtype=dtype, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
+    try:
+        return load_with(name_or_folder, lambda config: None, **kwargs)
+    except (ImportError, AttributeError, KeyError, TypeError) as error:
+        if not trust_remote_code or not comes_of_old_code(error):
+            raise
+        raise old_code(os.fspath(name_or_folder), f"it raises {error!r}") from error
+
+
+def load_with(
+    name_or_folder: str | os.PathLike[str],
+    default_dtype: Callable[[Any], str | None],
+    *,
+    task: str | None = None,
+    dtype: torch.dtype | str | None = None,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """`default_dtype` may choose one from the config, in place of the checkpoint's own."""
+    checkpoint = Checkpoint(name_or_folder, kwargs)
+    saved = checkpoint.json("config.json")
+    if saved is None:
+        raise InputError(
+            f"{checkpoint.name} has no config.json, or it is not in the cache and the Hub is out of reach."
+        )
+    check_runnable(checkpoint, saved, trust_remote_code)
+    dtype = kwargs.pop("torch_dtype", None) if dtype is None else dtype
+    wanted_dtype = _as_dtype(dtype)
+    files = weight_files(checkpoint, kwargs.get("variant"), kwargs.get("use_safetensors"))
+    pickles = [name for name in files if is_pickle(name)]
+    is_unsafe = not reads_pickles_safely() or kwargs.get("weights_only") is False
+    if is_unsafe and not allow_pickle:
+        # With PEFT installed, upstream also loads an adapter that lies beside the model.
+        adapter = ["adapter_model.bin"] if checkpoint.file("adapter_model.bin") else []
+        if pickles or adapter:
+            raise refuse_pickle(f"{(pickles or adapter)[0]} of {checkpoint.name}")
+
+    remote = {"trust_remote_code": trust_remote_code} if loader().downloads else {}
+    config = _config(checkpoint, saved, remote, kwargs)
+    # With both entries, an early release has saved the file again, and has carried `dtype` along unread.
+    own_dtype = (None if dtype else default_dtype(config)) or saved.get("torch_dtype") or saved.get("dtype")
+    wanted_dtype = wanted_dtype or _as_dtype(own_dtype)
+    model_class = tasks.model_class(task, config, trust_remote_code)
+    if model_class.__name__.startswith("Auto"):
+        kwargs.update(remote)
+    is_built_in = not (trust_remote_code and saved.get("auto_map"))
+    if is_built_in and any(vars(text_config(config)).get(name, plain) != plain for name, plain in _BEYOND_SDPA.items()):
+        kwargs.update({"attn_implementation": "eager", **kwargs} if hasattr(config, "_attn_implementation") else {})
+    stored = StoredWeights(checkpoint, files)
+    wants_info = kwargs.pop("output_loading_info", False)
+    if loader().downloads and not (pickles and not reads_pickles_safely() and loader().refuses_pickles):
+        kwargs.update(checkpoint.upstream_options(loader().token_keyword))
+        kwargs[loader().dtype_keyword or ""] = wanted_dtype or "auto"
+        model, info = model_class.from_pretrained(checkpoint.name, output_loading_info=True, **kwargs)
+    else:
+        model, info = _from_weights(model_class, config, dict(stored.everything), wanted_dtype, kwargs)
+    if trust_remote_code and not pickles and hasattr(model, "get_expanded_tied_weights_keys"):
+        tie_absent(model, stored)
+    check_undamaged(model, stored)
+    is_tied = task is None and all(
+        part.get("tie_word_embeddings", True) for part in (saved, saved.get("text_config") or {})
+    )
+    mend_weights(model, info["missing_keys"], stored, is_tied, new_head=task is not None)
+    if loader().dtype_keyword != "dtype":
+        vars(model.config).pop("dtype", None)  # unread here, so it would be saved again whatever the weights become
+    if not hasattr(model, "generation_config"):  # before 4.26, these settings are kept on the config
+        settings = checkpoint.json("generation_config.json") or {}
+        vars(model.config).update({name: value for name, value in settings.items() if name[0] != "_"})
+    return (model, info) if wants_info else model
+
+
+def _config(
+    checkpoint: Checkpoint, saved: Mapping[str, Any], remote: Mapping[str, bool], options: dict[str, Any]
+) -> Any:
+    """If the settings need translating, the config also goes into `options`, with the caller's overrides."""
+    model_type = saved.get("model_type")
+    if options.get("config"):
+        return options["config"]
+    if remote.get("trust_remote_code") and "AutoConfig" in saved.get("auto_map", ()):
+        hub_options = checkpoint.upstream_options(loader().token_keyword)
+        return transformers.AutoConfig.from_pretrained(checkpoint.name, **hub_options, **remote)
+    if model_type is None:  # the earliest checkpoints, whose type upstream guesses from the folder's name
+        return transformers.AutoConfig.from_pretrained(os.path.dirname(checkpoint.file("config.json") or ""), **remote)
+    config_class = transformers.CONFIG_MAPPING[model_type]
+    # An override is judged in place of what it overrides. Those that upstream reads by itself stay with it.
+    overrides = {name: value for name, value in options.items() if name in saved or name == "rope_parameters"}
+    wanted = {**saved, **overrides}
+    values = translated(wanted, config_class)
+    config = config_class.from_dict(copy.deepcopy(values))
+    if values != wanted:
+        for name in overrides:
+            del options[name]
+        _take_overrides(config, options)
+        options["config"] = config
+    return config
+
+
+def _take_overrides(config: Any, options: dict[str, Any]) -> None:
+    """Given a config object, upstream hands every other keyword to the model's constructor."""
+    for name in [name for name in options if name != "config" and hasattr(config, name)]:
+        setattr(config, name, options.pop(name))
+
+
+def _as_dtype(value: torch.dtype | str | None) -> torch.dtype | None:
+    if value is None or value == "auto":
+        return None
+    dtype = getattr(torch, value.replace("torch.", ""), None) if isinstance(value, str) else value
+    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+        raise InputError(f"dtype must be a floating-point type such as torch.float32 or 'bfloat16', not {value!r}.")
+    return dtype
+
+
+def _from_weights(
+    model_class: Any, config: Any, weights: dict[str, torch.Tensor], dtype: torch.dtype | None, options: dict[str, Any]
+) -> tuple[Any, Any]:
+    for name in ("config", "variant", "use_safetensors", "weights_only"):
+        options.pop(name, None)
+    if options.get("attn_implementation") == "eager" and not hasattr(config, "_attn_implementation"):
+        del options["attn_implementation"]  # there is no other before 4.36
+    _take_overrides(config, options)
+    if options and not loader().downloads:
+        raise UnsupportedError(
+            f"Loading cannot take {sorted(options)} with {versions}. Check the spelling, or upgrade."
+        )
+    dtype = dtype or next(tensor.dtype for tensor in weights.values() if tensor.is_floating_point())
+    keyword = loader().dtype_keyword
+    options.update({keyword: dtype} if keyword else {}, config=config, output_loading_info=True)
+    if takes_weights_in_memory():
+        model, info = model_class.from_pretrained(None, state_dict=weights, **options)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            torch.save(weights, os.path.join(folder, "pytorch_model.bin"))
+            model, info = model_class.from_pretrained(folder, **options)
+    return model if keyword else model.to(dtype), info

@@ -1,0 +1,1 @@
+"""Facts that are read off a model without running it: its config, RoPE settings, signature and wrappers."""

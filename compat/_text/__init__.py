@@ -1,0 +1,1 @@
+"""`encode`, `decode` and `encode_chat`."""

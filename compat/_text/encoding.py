@@ -1,0 +1,146 @@
+"""Text to ids and back."""
+
+from __future__ import annotations
+
+import inspect
+from functools import lru_cache
+from typing import Any, Mapping, Sequence
+
+import torch
+
+from .._inputs import Inputs, as_inputs
+from .._kv.tokens import if_padded
+from ..errors import InputError, suggestion
+from .old_tokenizers import encode_one_by_one, with_fixes
+
+_FILLERS: dict[str, Any] = {"special_tokens_mask": 1, "offset_mapping": (0, 0)}
+
+
+def encode(
+    tokenizer: Any,
+    text: str | Sequence[str],
+    *,
+    text_pair: str | Sequence[str] | None = None,
+    padding: bool | str | None = None,
+    padding_side: str = "right",
+    pad_to_multiple_of: int | None = None,
+    max_length: int | None = None,
+    truncation: bool | str | None = None,
+    **options: Any,
+) -> Inputs:
+    """2-D `input_ids` and `attention_mask` for a text or a batch of texts. Other keywords are the tokenizer's.
+
+    A batch is padded even if the tokenizer has no pad token. `token_type_ids` come too where they tell a pair apart.
+    """
+    if options.pop("return_tensors", "pt") != "pt":
+        raise InputError("compat.encode returns torch tensors, so return_tensors can only be 'pt'.")
+    _check_options(options, type(tokenizer), "__call__" if callable(tokenizer) else "encode_plus")
+    in_words = bool(options.get("is_split_into_words"))
+    texts = _as_batch(text, "text", in_words)
+    pairs = None if text_pair is None else _as_batch(text_pair, "text_pair", in_words)
+    if pairs is not None and len(pairs) != len(texts):
+        raise InputError(f"There are {len(texts)} texts, but text_pair has {len(pairs)}.")
+    if truncation is None:  # upstream's rule: a max_length that is not there for padding cuts the text
+        truncation = max_length is not None and not padding
+    options["truncation"] = truncation != "do_not_truncate" and truncation
+    if options["truncation"] and max_length is not None:
+        options["max_length"] = max_length
+
+    own = with_fixes(tokenizer)
+    rows = dict(own(texts, pairs, **options) if callable(own) else encode_one_by_one(own, texts, pairs, **options))
+    # GPT-2's tokenizer gives token types to 2.11, and the model would add an embedding for them.
+    tells_pairs_apart = "byte_encoder" not in vars(tokenizer) and any(map(any, rows.get("token_type_ids", ())))
+    if not (tells_pairs_apart or options.get("return_token_type_ids")):
+        rows.pop("token_type_ids", None)
+    if padding == "max_length" and max_length is None:
+        raise InputError("padding='max_length' needs max_length.")
+    return padded(tokenizer, rows, padding, padding_side, max_length, pad_to_multiple_of)
+
+
+def padded(
+    tokenizer: Any,
+    rows: Mapping[str, Any],
+    padding: bool | str | None,
+    side: str,
+    max_length: int | None = None,
+    multiple: int | None = None,
+) -> Inputs:
+    """Upstream pads only with a pad token, and takes the side from the tokenizer before 4.45."""
+    if side not in ("left", "right"):
+        raise InputError(f"padding_side must be 'left' or 'right', not {side!r}.")
+    if padding not in (None, True, False, "longest", "max_length", "do_not_pad"):
+        raise InputError(f"padding must be True, False, 'longest' or 'max_length', not {padding!r}.")
+    lengths = [len(ids) for ids in rows["input_ids"]]
+    width = max(lengths)
+    if padding in (False, "do_not_pad") and min(lengths) != width:
+        raise InputError("The texts differ in length, so they cannot form a tensor without padding.")
+    if padding == "max_length":
+        width = max(width, max_length or 0)
+    width += -width % (multiple or 1)
+    fillers = {**_FILLERS, "input_ids": _pad_id(tokenizer) if min(lengths) != width else 0}
+    result = Inputs()
+    for name, values in {**rows, "attention_mask": [[1] * length for length in lengths]}.items():
+        if isinstance(values[0], list):
+            gaps = [[fillers.get(name, 0)] * (width - len(row)) for row in values]
+            values = [gap + row if side == "left" else row + gap for row, gap in zip(values, gaps)]
+        result[name] = torch.tensor(values, dtype=torch.long)
+    return result
+
+
+def decode(tokenizer: Any, ids: Any, **options: Any) -> str | list[str]:
+    """A flat sequence of ids gives one string, and a batch gives a list. Masked padding is left out."""
+    _check_options(options, type(tokenizer), "decode")
+    # The default flipped in 4.45; leaving the text alone is the choice that round-trips.
+    options.setdefault("clean_up_tokenization_spaces", False)
+    is_flat = _depth(ids["input_ids"] if isinstance(ids, Mapping) else ids) < 2
+    named = as_inputs([ids] if _depth(ids) == 0 and not isinstance(ids, Mapping) else ids)
+    batch, whole_mask = named["input_ids"].cpu(), named["attention_mask"]
+    # A wider mask starts with the columns of a cache.
+    mask = if_padded(whole_mask[:, whole_mask.shape[1] - batch.shape[1] :])
+    real = batch if mask is None else batch[mask.cpu() == 1]
+    if real.numel() and int(real.min()) < 0:
+        raise InputError("ids holds a negative number. Remove the -100 of ignored labels before decoding.")
+    rows = batch.unbind() if mask is None else real.split(mask.sum(1).tolist())
+    # Upstream's own method converts a tensor at once, where 4.35 asks each item of a list for its framework.
+    takes_tensors = hasattr(inspect.getmodule(tokenizer.decode), "to_py_obj")
+    texts = [tokenizer.decode(row if takes_tensors else row.tolist(), **options) for row in rows]
+    return texts[0] if is_flat else texts
+
+
+def _depth(ids: Any) -> int:
+    if isinstance(ids, (list, tuple)):
+        return 1 + (_depth(ids[0]) if ids else 0)
+    return len(getattr(ids, "shape", ()))
+
+
+def _as_batch(text: Any, name: str, in_words: bool) -> list[Any]:
+    if isinstance(text, str):
+        return [text]
+    items = list(text) if isinstance(text, (list, tuple)) else []
+    if items and all(isinstance(item, str) for item in items):
+        return [items] if in_words else items
+    if items and in_words:
+        return items
+    raise InputError(f"{name} must be a string or a non-empty list of strings, not {text!r:.80}.")
+
+
+def _pad_id(tokenizer: Any) -> int:
+    # The mask hides it, so any valid id will do. Asking for an unset token's id logs an error to 4.33.
+    known = tokenizer.special_tokens_map
+    token = known.get("pad_token") or known.get("eos_token")
+    return 0 if token is None else int(tokenizer.convert_tokens_to_ids(str(token)))
+
+
+def _check_options(options: Mapping[str, Any], owner: Any, method: str) -> None:
+    """Tokenizers swallow a keyword that they do not know."""
+    known = _parameters(owner, method)
+    for name in options:
+        if name not in known:
+            raise InputError(f"{owner.__name__} takes no keyword {name!r} on this release. {suggestion(name, known)}")
+
+
+@lru_cache(maxsize=None)
+def _parameters(owner: type, method: str) -> frozenset[str]:
+    functions = [vars(parent)[method] for parent in owner.__mro__ if method in vars(parent)]
+    names = {name for function in functions for name in inspect.signature(function).parameters}
+    return frozenset(names - {"self", "args", "kwargs", "pad_to_max_length", "truncation_strategy"})

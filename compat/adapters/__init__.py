@@ -1,1 +1,0 @@
-"""The public calls. Each checks its input, asks the probes, and takes the route that they found."""
