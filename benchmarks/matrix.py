@@ -7,10 +7,10 @@ import tempfile
 import time
 from pathlib import Path
 
-RELEASES, TORCH, ROUNDS = ("4.46.3", "4.57.6", "5.0.0", "5.27.1"), "2.13.0", 3
+RELEASES, TORCH, ROUNDS = ("4.49.0", "4.57.6", "5.0.0", "5.27.1"), "2.16.0", 3
 FILES = {
     "test_it.py": "def test():\n    import torch, transformers\n",
-    "matrix.yaml": f"install: []\nrun: pytest -q test_it.py\ncells: [{', '.join(RELEASES)}]\n",
+    "matrix.yaml": f"install: []\nrun: pytest -q test_it.py\ncells: [{{transformers: {[*RELEASES]}, torch: {TORCH}}}]",
     "noxfile.py": f"""
 import nox
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .errors import InputError
 
-InputsLike = Union[Tensor, Sequence[int], Sequence[Sequence[int]], Mapping[str, Any]]
+IdsLike = Union[Tensor, Sequence[int], Sequence[Sequence[int]]]
+InputsLike = Union[IdsLike, Mapping[str, Any]]
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _PER_TOKEN_INTEGERS = ("input_ids", "token_type_ids", "position_ids", "decoder_input_ids")
@@ -32,7 +33,17 @@ def moved_in_place(named: Inputs, device: torch.device | str | int | None) -> In
 
 
 def as_inputs(inputs: InputsLike) -> Inputs:
-    """Give 2-D `input_ids` and `attention_mask`; rows of unequal length are padded on the right."""
+    """Bring any form of inputs to the dict that `encode` gives.
+
+    Args:
+        inputs: A tensor of ids, a list of ids, a list of such lists, or a mapping that has `input_ids`.
+
+    Returns:
+        2-D `input_ids` and `attention_mask`, and a mapping's other entries. Short rows are padded on the right.
+
+    Raises:
+        InputError: There are no ids, they are not integers, or the mask does not fit them.
+    """
     named = named_inputs(inputs)
     if "input_ids" not in named:
         raise InputError(f"inputs has no 'input_ids'; its keys are {sorted(named)}.")
@@ -45,7 +56,7 @@ def as_inputs(inputs: InputsLike) -> Inputs:
     return named
 
 
-def named_inputs(inputs: InputsLike | None, **keywords: Any) -> Inputs:
+def named_inputs(inputs: InputsLike | None, **keywords: object) -> Inputs:
     """`inputs` and `keywords` as one dict of tensors, with a mask only where one was given or is needed."""
     if isinstance(inputs, Tensor) and _PER_TOKEN.isdisjoint(keywords):  # each step of a decoding loop
         named = Inputs(input_ids=as_ids(inputs, "input_ids"))
@@ -79,7 +90,7 @@ def named_inputs(inputs: InputsLike | None, **keywords: Any) -> Inputs:
     return named
 
 
-def as_ids(value: Any, name: str) -> Tensor:
+def as_ids(value: object, name: str) -> Tensor:
     """A 2-D int64 tensor."""
     ids = _as_rows(value, name)
     if ids.dtype == torch.int64:
@@ -89,7 +100,7 @@ def as_ids(value: Any, name: str) -> Tensor:
     return ids.long()
 
 
-def as_mask(value: Any, name: str) -> Tensor:
+def as_mask(value: object, name: str) -> Tensor:
     """A 2-D int64 tensor of zeros and ones."""
     mask = _as_rows(value, name)
     if mask.dtype != torch.bool and not torch.equal(mask, mask.ne(0).to(mask.dtype)):
@@ -115,7 +126,7 @@ def as_tensor(value: Any, name: str, padding: int = 0) -> Tensor:
         raise InputError(f"{name} must be a tensor, a list of numbers or a list of such lists: {error}") from error
 
 
-def _as_rows(value: Any, name: str) -> Tensor:
+def _as_rows(value: object, name: str) -> Tensor:
     rows = value if isinstance(value, Tensor) else as_tensor(value, name)
     if rows.dim() == 2:
         return rows
@@ -124,7 +135,7 @@ def _as_rows(value: Any, name: str) -> Tensor:
     raise InputError(f"{name} must have the shape [length] or [batch, length], not {list(rows.shape)}.")
 
 
-def _lengths(value: Any) -> list[int]:
+def _lengths(value: object) -> list[int]:
     """The length of each row, or nothing if `value` is not a list of rows."""
     if not isinstance(value, (list, tuple)):
         return []
@@ -132,5 +143,5 @@ def _lengths(value: Any) -> list[int]:
     return [len(row) for row in value] if are_rows else []
 
 
-def _is_ragged(value: Any) -> bool:
+def _is_ragged(value: object) -> bool:
     return len(set(_lengths(value))) > 1

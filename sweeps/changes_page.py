@@ -15,8 +15,8 @@ A **silent** change can give a wrong result with no exception. "From" is the fir
 "until" the first that has the old one again.
 
 `compat changes 4.46 5.27` prints the rows by which two releases differ, silent ones first, and then the names that
-moved or went. A minor stands for its last patch. It takes `--all-names`, `--json` and `--package torch`, and needs
-neither library installed.
+moved or were removed. A minor stands for its last patch. It takes `--all-names`, `--json` and `--package torch`, and
+needs neither library installed.
 """
 
 

@@ -5,17 +5,17 @@ from collections import Counter
 
 from packaging.version import Version
 
+from compat import versions
 from compat._imports.lookup import ABSENT, find
-from compat._probes.versions import transformers_release
 from compat.changes.names import every_place
 from compat.changes.successors import NO_SUCCESSOR, advice
 
-START = Version("4.30")
+START, INSTALLED = Version("4.30"), Version(versions.transformers.base_version)
 
 
 def outcomes():
     """The outcome for each name that some release from 4.30 has in a module where the installed one does not."""
-    release, found = transformers_release(), {}
+    release, found = INSTALLED, {}
     for name, places in every_place().items():
         modules = {place.module for place in places}
         present = {place.module for place in places if place.holds_on(release)}
@@ -37,7 +37,7 @@ def _outcome(name, left, modules):
 
 if __name__ == "__main__":
     found = outcomes()
-    print(f"{len(found)} names left or moved between {START} and {transformers_release()}:")
+    print(f"{len(found)} names left or moved between {START} and {INSTALLED}:")
     for outcome, count in sorted(Counter(found.values()).items(), reverse=True):
         print(f"{count:6} {outcome}")
     neither = [name for name, outcome in found.items() if outcome == "neither"]

@@ -63,7 +63,7 @@ def _spans(present, releases):
     """From 4.19 until 5.0, and again from 5.2, is written 4.19:5.0,5.2:"""
     edges = [str(next(run)).removesuffix(".0") for _, run in groupby(releases, present.__contains__)]
     edges = [*edges[releases[0] not in present :], ""]
-    return ",".join(f"{since}:{until}" for since, until in zip(edges[::2], edges[1::2]))
+    return ",".join(f"{since}:{until}" for since, until in zip(edges[::2], edges[1::2], strict=False))
 
 
 def _late_settings(settings, born):

@@ -146,7 +146,7 @@ def _parse_configs(source):
             elif isinstance(node, ast.AnnAssign) and node.value:  # configs are dataclasses from 5.4
                 defaults[node.target.id] = _literal(node.value)
             elif isinstance(node, ast.FunctionDef) and node.name == "__init__":
-                pairs = zip(reversed(node.args.args), reversed(node.args.defaults))
+                pairs = zip(reversed(node.args.args), reversed(node.args.defaults), strict=False)
                 defaults.update((argument.arg, _literal(value)) for argument, value in pairs)
         if constants.get("model_type"):
             configs.append((constants["model_type"], defaults, constants.get("attribute_map") or {}))

@@ -12,8 +12,11 @@ from compat.changes.records import CHANGES
 _INSTALLED = {"transformers": tiny.RELEASE, "torch": Version(Version(torch.__version__).base_version)}
 
 
-def shows(change_id):
-    """The function returns whether it met the new form, or a pair: whether it met the old, and whether the new."""
+def shows(change_id, undone_by=None):
+    """The function returns whether it met the new form, or a pair: whether it met the old, and whether the new.
+
+    `undone_by` is a later record that brings the old form back.
+    """
     change = CHANGES[change_id]
     release = _INSTALLED[change.package]
 
@@ -21,7 +24,7 @@ def shows(change_id):
         @pytest.mark.skipif(not change.applies_to(release), reason=f"both forms are later than {release}")
         def test(tmp_path):
             seen = observe(tmp_path) if observe.__code__.co_argcount else observe()
-            expected = change.holds_on(release)
+            expected = change.holds_on(release) and not (undone_by and CHANGES[undone_by].holds_on(release))
             assert seen == ((not expected, expected) if isinstance(seen, tuple) else expected), str(change)
 
         return test

@@ -8,7 +8,8 @@ import tiny
 from driving import ROOT, needs_hub, python
 from oracle import assert_close
 
-PAGES = {page.name: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+FILES = {page.name: page for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"))}
+PAGES = {name: page.read_text(encoding="utf-8") for name, page in FILES.items()}
 EXAMPLES = {
     f"{name} {number}": code
     for name, text in sorted(PAGES.items())
@@ -52,13 +53,13 @@ def test_before_and_after_agree():
 
 @pytest.mark.parametrize("package", ["", ".torch", ".legacy", ".testing"])
 def test_every_exported_name_is_explained(package):
-    code = " ".join(re.findall(r"`[^`\n]+`", "".join(PAGES.values())))
+    code = " ".join(re.findall(r"`[^`\n]+`", "".join(PAGES[name] for name in PAGES if name != "api.md")))
     assert set(import_module("compat" + package).__all__) <= set(re.findall(r"\w+", code))
 
 
 def test_links_lead_somewhere():
     for name, text in PAGES.items():
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
-            target = (ROOT if name == "README.md" else ROOT / "docs") / (path or name)
+            target = FILES[name].parent / (path or name)
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
             assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)], name

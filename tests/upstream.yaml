@@ -1,5 +1,5 @@
 # For the weekly run, which finds out whether upstream's next change needs anything of compat.
 install: ["--editable=.[test]"]
-run: pytest --ignore=tests/matrix --ignore=tests/cli --ignore=tests/testing
+run: pytest --ignore=tests/matrix --ignore=tests/cli --ignore=tests/testing --ignore=tests/project
 cells:
-  - {transformers: [latest, main], torch: latest, python: 3.13}
+  - {transformers: [latest, main], torch: latest}

@@ -20,9 +20,9 @@ jobs:
       matrix:
         part: [tests, lint, boundaries, across]
     steps:
-      - uses: actions/checkout@v5
-      - uses: astral-sh/setup-uv@v7
-      - run: uv python install --default 3.11 && uv python install 3.8 3.13
+      - uses: actions/checkout@v7
+      - uses: astral-sh/setup-uv@v10.0.1
+      - run: uv python install --default 3.15 && uv python install 3.8 3.10 3.11
       - run: .ci/run ${{ matrix.part }}
 
   cells:
@@ -32,11 +32,11 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v5
-      - uses: astral-sh/setup-uv@v7
-      - run: uv python install 3.8 3.11 3.13
-      - run: uvx --python 3.11 --from ".[matrix]" compat matrix run --shard ${{ matrix.shard }}/4 --output results
-      - uses: actions/upload-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: astral-sh/setup-uv@v10.0.1
+      - run: uv python install 3.8 3.10 3.11 3.15
+      - run: uvx --python 3.15 --from ".[matrix]" compat matrix run --shard ${{ matrix.shard }}/4 --output results
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
@@ -47,11 +47,11 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
-      - uses: astral-sh/setup-uv@v7
-      - uses: actions/download-artifact@v5
+      - uses: actions/checkout@v7
+      - uses: astral-sh/setup-uv@v10.0.1
+      - uses: actions/download-artifact@v8
         with:
           path: shards
-      - run: uvx --python 3.11 --from ".[matrix]" compat matrix report shards --output report
+      - run: uvx --python 3.15 --from ".[matrix]" compat matrix report shards --output report
       - if: ${{ !cancelled() }}
         run: cat report/summary.md >> "$GITHUB_STEP_SUMMARY"

@@ -16,13 +16,13 @@ jobs:
   newest:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
-      - uses: astral-sh/setup-uv@v7
-      - run: uv python install 3.11 3.13
-      - run: uvx --python 3.11 --from ".[matrix]" compat matrix run --file tests/upstream.yaml --output results
+      - uses: actions/checkout@v7
+      - uses: astral-sh/setup-uv@v10.0.1
+      - run: uv python install 3.15
+      - run: uvx --python 3.15 --from ".[matrix]" compat matrix run --file tests/upstream.yaml --output results
       - if: ${{ !cancelled() }}
         run: cat results/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: results

@@ -7,7 +7,7 @@ import os
 import secrets
 import zlib
 from pathlib import Path
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 import torch
 from torch import Tensor
@@ -23,6 +23,9 @@ from ..errors import InputError, UnsupportedError
 from .importing import as_layer, common_shape
 from .metadata import CacheMetadata
 from .serialization import Unserializable, as_dtype, deserialize, serialize
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 FORMAT, VERSION = "compat.KVCache", 1
 _PARTS = ("keys", "values", "cross_keys", "cross_values")
@@ -43,7 +46,7 @@ def save(path: str | os.PathLike[str], past: Past, metadata: CacheMetadata, mode
     from safetensors.numpy import save_file
 
     tensors = _named("tokens", past.tokens.fields, mask=past.tokens.full_mask(past.device))
-    description = {
+    description: dict[str, object] = {
         "model_id": model_id,
         "transformers": str(versions.transformers),
         "architecture": metadata.architecture,
@@ -119,7 +122,7 @@ def load(path: str | os.PathLike[str], model_id: str | None) -> tuple[Past, Cach
     return past, metadata
 
 
-def _describe_state(past: Past, tensors: dict[str, Tensor]) -> Any:
+def _describe_state(past: Past, tensors: dict[str, Tensor]) -> dict[str, object] | None:
     plain = past.state and past.state.plain(past.computed)
     if plain is not None:
         for number, layer in enumerate(plain.layers):
@@ -200,7 +203,7 @@ def _under(group: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name[len(group) + 1 :]: tensor for name, tensor in tensors.items() if name.startswith(group + ".")}
 
 
-def _as_array(tensor: Tensor) -> Any:
+def _as_array(tensor: Tensor) -> NDArray[Any]:
     """safetensors' torch interface needs torch 1.10, and NumPy has no bfloat16, so that is stored as its bits."""
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
@@ -208,7 +211,7 @@ def _as_array(tensor: Tensor) -> Any:
     return tensor.numpy().copy(order="C") if not tensor.is_contiguous() else tensor.numpy()
 
 
-def _as_tensor(array: Any, is_bfloat16: bool) -> Tensor:
+def _as_tensor(array: NDArray[Any], is_bfloat16: bool) -> Tensor:
     if is_bfloat16:
         return from_bfloat16_bits(array)
     return torch.from_numpy(array)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Sequence
+from typing import TYPE_CHECKING, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from .._inputs import as_ids, as_mask
+from .._inputs import IdsLike, as_ids, as_mask
 from .._kv import trees
 from .._kv.dynamic_cache import layers_within
 from .._kv.layer import Layer
@@ -18,15 +18,20 @@ from .._kv.tokens import Tokens, if_padded
 from .._probes.profile import Profile
 from ..errors import InputError
 
+if TYPE_CHECKING:
+    from transformers import Cache
 
-def past_from_tuples(pairs: Iterable[Sequence[Tensor]], input_ids: Any, attention_mask: Any) -> Past:
+
+def past_from_tuples(
+    pairs: Iterable[Sequence[Tensor]], input_ids: IdsLike | None, attention_mask: IdsLike | None
+) -> Past:
     layers = [as_layer(entry, number) for number, entry in enumerate(pairs)]
     if not layers:
         raise InputError("A cache needs at least one layer.")
     return _past_from_layers(layers, input_ids, attention_mask)
 
 
-def as_layer(entry: Any, number: int) -> Layer:
+def as_layer(entry: object, number: int) -> Layer:
     parts = entry.tensors if isinstance(entry, Layer) else entry if isinstance(entry, (tuple, list, Tensor)) else ()
     for part in parts if len(parts) in (2, 4) else [None]:
         if not isinstance(part, Tensor) or part.dim() != 4:
@@ -57,7 +62,9 @@ def common_shape(layers: Sequence[Layer]) -> tuple[int, int]:
     return batch, length
 
 
-def past_from_native(native: Any, profile: Profile, input_ids: Any, attention_mask: Any) -> Past:
+def past_from_native(
+    native: Cache, profile: Profile, input_ids: IdsLike | None, attention_mask: IdsLike | None
+) -> Past:
     native, route = strip_encoder_output(native), profile.route
     is_object = hasattr(native, "get_seq_length")
     if is_empty(native):
@@ -89,7 +96,7 @@ def past_from_native(native: Any, profile: Profile, input_ids: Any, attention_ma
     return Past(_tokens(batch, length, input_ids, attention_mask, state.tensors()[0].device), state)
 
 
-def is_empty(native: Any) -> bool:
+def is_empty(native: Cache) -> bool:
     """A cache object that no model has filled yet. A static one has its tensors from the start."""
     if not hasattr(native, "get_seq_length"):
         return False
@@ -97,16 +104,16 @@ def is_empty(native: Any) -> bool:
     return not has_tensors or (_is_static(native) and not int(native.get_seq_length()))
 
 
-def _is_static(native: Any) -> bool:
+def _is_static(native: Cache) -> bool:
     return "Static" in type(getattr(native, "self_attention_cache", native)).__name__
 
 
-def _has_foreign_layer(native: Any) -> bool:
+def _has_foreign_layer(native: Cache) -> bool:
     kinds = [type(native), *map(type, getattr(native, "layers", ()))]
     return any(not kind.__module__.startswith("transformers.") for kind in kinds)
 
 
-def _is_known(native: Any, profile: Profile) -> bool:
+def _is_known(native: Cache, profile: Profile) -> bool:
     """Whether it is the kind of cache that the twin returned."""
     owners = {role[0] for role in profile.route.axes or ()}
     is_same_type = type(native) is profile.findings.cache.native_type
@@ -128,20 +135,26 @@ def _size_of(state: OpaqueState) -> tuple[int | None, int | None]:
     return max(batches, default=None), max(counted + held, default=None)
 
 
-def _folded_batch(native: Any, profile: Profile) -> int | None:
+def _folded_batch(native: Cache, profile: Profile) -> int | None:
     heads = profile.geometry.heads
     if profile.route.layout is not FOLDED or not heads:
         return None
     return next((len(tensor) // heads for tensor in trees.tensors(native) if tensor.dim() == 3), None)
 
 
-def _past_from_layers(layers: list[Layer], input_ids: Any, attention_mask: Any) -> Past:
+def _past_from_layers(layers: list[Layer], input_ids: IdsLike | None, attention_mask: IdsLike | None) -> Past:
     batch, length = common_shape(layers)
     tokens = _tokens(batch, length, input_ids, attention_mask, layers[0].keys.device)
     return Past(tokens, AttentionState(layers) if length else None)
 
 
-def _tokens(batch: int | None, length: int | None, input_ids: Any, attention_mask: Any, device: torch.device) -> Tokens:
+def _tokens(
+    batch: int | None,
+    length: int | None,
+    input_ids: IdsLike | None,
+    attention_mask: IdsLike | None,
+    device: torch.device,
+) -> Tokens:
     given = {}
     if input_ids is not None:
         given["input_ids"] = as_ids(input_ids, "input_ids").to(device).clone()

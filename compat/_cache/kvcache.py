@@ -7,47 +7,43 @@ import os
 from typing import Any, Callable, Iterable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .._execution.executor import run
-from .._execution.model_call import Job
-from .._execution.stepping import StepRequest
-from .._inputs import as_tensor
+from .._inputs import IdsLike, as_tensor
 from .._kv.dynamic_cache import layers_within
 from .._kv.layer import Layer
 from .._kv.past import Past
-from .._kv.state import AttentionState, OpaqueState, pick_rows, write_state
+from .._kv.state import AttentionState, OpaqueState
 from .._kv.storage import held_bytes
-from .._kv.tokens import Tokens
-from .._model.wrappers import has_virtual_tokens, unwrap, weight_info
+from .._model.wrappers import unwrap
 from .._probes.profile import profile_of
-from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError
 from . import files
 from .editing import edited
+from .exporting import native_cache
 from .importing import past_from_native, past_from_tuples
-from .metadata import CacheMetadata, check_geometry, validate_cache
+from .metadata import CacheMetadata, check_geometry
 
 
 class KVCache:
-    """What a model has computed for some tokens. It is a value: no call changes it, so it can be used many times.
+    """What a model has computed for some tokens. No call changes it, so it can be used many times.
 
-    Its tensors are shared between forks and must not be written to. Get one from `compat.forward`, `from_native`
+    Its tensors are shared between forks and must not be written to. Get one from `forward`, `generate`, `from_native`
     or `from_tuples`.
     """
 
     __slots__ = ("_held", "_length", "_metadata", "_returned")
 
-    def __init__(self, past: Past, metadata: CacheMetadata, returned: Any = None) -> None:
+    def __init__(self, past: Past, metadata: CacheMetadata, returned: object = None) -> None:
         self._held: Past | None = past
-        self._length = past.tokens.width  # less than that while a cut is put off
+        self._length = past.tokens.width  # less than that while a cut is deferred
         self._metadata = metadata
         self._returned = returned  # the native cache in the same output, which holds the same tensors
 
     @property
     def _uncut(self) -> Past:
         if self._held is None:
-            raise InputError("This cache was spent by donate=True. Use the cache that that call returned.")
+            raise InputError("This cache was given up by donate=True. Use the cache that that call returned.")
         return self._held
 
     @property
@@ -64,6 +60,7 @@ class KVCache:
 
     @property
     def batch_size(self) -> int:
+        """The number of rows."""
         return self._uncut.tokens.batch
 
     @property
@@ -73,7 +70,11 @@ class KVCache:
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        """Each layer's `keys` and `values`, as [batch, heads, length, dim]. A cache of tokens alone has none."""
+        """Each layer's `keys` and `values`, as [batch, heads, length, dim]. A cache of tokens alone has none.
+
+        Raises:
+            UnsupportedError: Some layer holds other state, such as that of a recurrent model.
+        """
         state = self._past.state
         if not isinstance(state, OpaqueState):
             return () if state is None else tuple(state.layers)
@@ -91,38 +92,77 @@ class KVCache:
 
     @property
     def attention_mask(self) -> Tensor:
+        """The mask of the cached tokens, as [batch, length]."""
         past = self._past
         return past.tokens.full_mask(past.device)
 
     def keep(self, length: int) -> KVCache:
-        """The first `length` tokens, as views."""
+        """Cut the cache down to its first tokens.
+
+        Args:
+            length: How many to keep.
+
+        Returns:
+            A cache of views, or of the tokens alone if the state cannot be cut.
+
+        Raises:
+            InputError: `length` is not an integer from 0 to the cache's length.
+            UnsupportedError: The state cannot be cut, and the tokens are unknown.
+        """
         length = self._count(length, "keep")
         past = self._uncut
         if length and past.media is None and isinstance(past.state, AttentionState) and past.state.can_be_cut_later:
             fork = KVCache(past, self._metadata)
             fork._length = length  # a search may make many forks, and use few
             return fork
-        return self._derived(self._past if length == self.length else self._past.keep(length), "keep")
+        return KVCache(self._past.drop(self.length - length), self._metadata)
 
     def drop(self, count: int) -> KVCache:
-        """Without the last `count` tokens, as views."""
+        """Remove the last tokens.
+
+        Args:
+            count: How many to remove.
+
+        Returns:
+            The same as `keep(length - count)`.
+
+        Raises:
+            InputError: `count` is not an integer from 0 to the cache's length.
+            UnsupportedError: The state cannot be cut, and the tokens are unknown.
+        """
         return self.keep(self.length - self._count(count, "drop"))
 
     def repeat(self, times: int) -> KVCache:
-        """Each row `times` times in a run. A single row is repeated without a copy."""
-        times, batch = _integer(times, "repeat"), self.batch_size
+        """Repeat each row in succession, as `repeat_interleave` does.
+
+        Args:
+            times: How often each row appears.
+
+        Returns:
+            A cache with `times` as many rows. A single row is not copied.
+
+        Raises:
+            InputError: `times` is not an integer of at least 1.
+            UnsupportedError: The state's rows cannot be told apart, and the tokens are unknown.
+        """
+        times = _integer(times, "repeat")
         if times < 1:
             raise InputError(f"repeat needs a count of at least 1, not {times}.")
-        if times == 1:
-            return self._derived(self._past, "repeat")
-        if batch == 1:
-            return self._derived(
-                self._past.rows(lambda tensor: tensor.expand(times, *tensor.shape[1:]), times), "repeat"
-            )
-        return self.select([row for row in range(batch) for _ in range(times)])
+        return KVCache(self._past.repeat(times), self._metadata)
 
     def select(self, rows: int | slice | Sequence[int] | Tensor) -> KVCache:
-        """The given rows, in the given order: indices, a slice or a boolean mask."""
+        """Pick rows.
+
+        Args:
+            rows: Indices in the order wanted, a slice or a boolean mask.
+
+        Returns:
+            A cache with copies of those rows.
+
+        Raises:
+            InputError: No row is picked, or an index is out of range.
+            UnsupportedError: The state's rows cannot be told apart, and the tokens are unknown.
+        """
         batch = self.batch_size
         index = torch.tensor(range(batch)[rows]) if isinstance(rows, slice) else as_tensor(rows, "rows")
         if index.dtype == torch.bool and index.shape == (batch,):
@@ -132,10 +172,27 @@ class KVCache:
         index = index.long().reshape(-1)
         if int(index.min()) < -batch or int(index.max()) >= batch:
             raise InputError(f"select was given the rows {index.tolist()}, but the cache's batch size is {batch}.")
-        return self._rows(torch.where(index < 0, index + batch, index))
+        return KVCache(self._past.select(torch.where(index < 0, index + batch, index)), self._metadata)
 
-    def to(self, *targets: Any, device: Any = None, dtype: torch.dtype | None = None) -> KVCache:
-        """On another device, in another floating-point dtype, or both."""
+    def to(
+        self,
+        *targets: torch.device | torch.dtype | str | int,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> KVCache:
+        """Move the cache to a device, convert it to a dtype, or both.
+
+        Args:
+            *targets: A device, a dtype or both, as for `Tensor.to`.
+            device: The device, as a keyword.
+            dtype: The dtype, as a keyword.
+
+        Returns:
+            The moved or converted cache.
+
+        Raises:
+            InputError: The dtype is not a floating-point one.
+        """
         for target in targets:
             device, dtype = (device, target) if isinstance(target, torch.dtype) else (target, dtype)
         if dtype is not None and not dtype.is_floating_point:
@@ -148,8 +205,28 @@ class KVCache:
         return KVCache(self._past.map(moved), self._metadata._replace(dtype=dtype or self._metadata.dtype))
 
     @classmethod
-    def from_native(cls, native: Any, model: Any, *, input_ids: Any = None, attention_mask: Any = None) -> KVCache:
-        """From a cache that `model` returned. `native` is never updated, and later changes to it do not reach this."""
+    def from_native(
+        cls,
+        native: object,
+        model: nn.Module,
+        *,
+        input_ids: IdsLike | None = None,
+        attention_mask: IdsLike | None = None,
+    ) -> KVCache:
+        """Import a cache that a model returned.
+
+        Args:
+            native: That cache. It is never updated, and later changes to it do not affect the result.
+            model: The model that it is for.
+            input_ids: The cached tokens. With them, compat can compute the state again where it must.
+            attention_mask: Their mask. Without it, the next call's mask may supply it.
+
+        Returns:
+            The imported cache.
+
+        Raises:
+            InputError: `native` does not fit the model, or the ids or the mask do not fit `native`.
+        """
         profile = profile_of(unwrap(model))
         past = past_from_native(native, profile, input_ids, attention_mask)
         check_geometry(past, profile)
@@ -157,37 +234,53 @@ class KVCache:
 
     @classmethod
     def from_tuples(
-        cls, pairs: Iterable[Sequence[Tensor]], *, input_ids: Any = None, attention_mask: Any = None
+        cls,
+        pairs: Iterable[Sequence[Tensor]],
+        *,
+        input_ids: IdsLike | None = None,
+        attention_mask: IdsLike | None = None,
     ) -> KVCache:
-        """From `(keys, values)` for each layer; an encoder-decoder's layers add the cross-attention pair."""
+        """Make a cache from bare tensors, without copying them. Gradients reach them.
+
+        Args:
+            pairs: `(keys, values)` for each layer, as [batch, heads, length, dim]. An encoder-decoder's layers add the
+                cross-attention pair.
+            input_ids: As for `from_native`.
+            attention_mask: As for `from_native`.
+
+        Returns:
+            The cache.
+
+        Raises:
+            InputError: There is no layer, or the shapes do not agree.
+        """
         past = past_from_tuples(pairs, input_ids, attention_mask)
         return cls(past, CacheMetadata(dtype=_dtype_of(past), mask_assumed=attention_mask is None))
 
-    def to_native(self, model: Any) -> Any:
-        """A new cache of the kind that `model` takes on this release, which the model is free to change."""
-        inner = unwrap(model)
-        profile = profile_of(inner)
-        past, route = (
-            validate_cache(self._past, self._metadata, profile, weight_info(inner, profile.embedding_path).dtype),
-            profile.route,
-        )
-        if not self.length:
-            return None
-        if isinstance(past.state, AttentionState) and past.state.pruned:
-            raise UnsupportedError(
-                "A native cache would lose a pruned cache's positions. Use to_tuples and position_ids."
-            )
-        if model is not inner and has_virtual_tokens(model):
-            raise UnsupportedError("A prompt-learning adapter brings a prefix of its own, which no native cache holds.")
-        if route.caches and (past.pending is not None or (past.state is None and past.tokens.fields)):
-            past = _computed(Job(model, inner.config, route, width_limit=profile.position_limit), past)
-        layout = (route.plain or route).layout
-        if past.state is None or not route.caches or (layout is None and isinstance(past.state, AttentionState)):
-            raise UnsupportedError(f"{profile.name} has no native cache for these tokens with {versions}.")
-        return write_state(past.state, layout)
+    def to_native(self, model: nn.Module) -> Any:
+        """Convert to the kind of cache that a model takes on this release.
+
+        Args:
+            model: A transformers model, wrapped or not.
+
+        Returns:
+            A new native cache, which the model is free to change. None for a cache of no tokens.
+
+        Raises:
+            InputError: The cache does not fit the model.
+            UnsupportedError: No native cache can hold this one, as when it was pruned.
+        """
+        return native_cache(self._past, self._metadata, model)
 
     def to_tuples(self) -> tuple[tuple[Tensor, ...], ...]:
-        """The form that `from_tuples` takes."""
+        """Convert to the form that `from_tuples` takes.
+
+        Returns:
+            The cache's own tensors, in a tuple for each layer.
+
+        Raises:
+            UnsupportedError: The cache does not hold plain keys and values for every token.
+        """
         waiting = self.length - self._past.computed
         if waiting:
             raise UnsupportedError(
@@ -196,35 +289,72 @@ class KVCache:
         return tuple(layer.tensors for layer in self._plain("to_tuples").layers) if self.length else ()
 
     def map(self, change: Callable[..., Any]) -> KVCache:
-        """Edit each layer with `change(keys, values)`, which gives the new pair and may leave columns out.
+        """Edit each layer's keys and values.
 
-        It may also take the layer's index third, or one tensor at a time. `length` and later positions stay as they
-        were, but the result no longer knows its tokens.
+        Args:
+            change: A function of `(keys, values)` or `(keys, values, layer_index)` that gives the new pair, or a
+                function of one tensor. It may leave columns out, equally many in every layer.
+
+        Returns:
+            The edited cache. Its `length` and later positions are as they were, but it no longer knows its tokens.
+
+        Raises:
+            InputError: `change` altered something other than values and length.
+            UnsupportedError: The cache does not hold plain keys and values, or columns were left out of a padded one.
         """
         return KVCache(edited(self._past, self._plain("map"), change), self._metadata)
 
     def clone(self) -> KVCache:
-        """With compact tensors of its own, so that the storage behind a view can be freed."""
+        """Copy the tensors, so that the storage behind a view can be freed.
+
+        Returns:
+            A cache with compact tensors of its own.
+        """
         return KVCache(
             self._past.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format)), self._metadata
         )
 
     def detach(self) -> KVCache:
-        """The same tensors, without their gradients' graph."""
+        """Detach the tensors from the graph of their gradients.
+
+        Returns:
+            A cache that shares this one's storage.
+        """
         return KVCache(self._past.map(torch.detach), self._metadata)
 
     def save(self, path: str | os.PathLike[str], *, model_id: str | None = None) -> None:
-        """Write a safetensors file, atomically. `model_id` is any name for the weights, which `load` can check."""
+        """Write a safetensors file, atomically.
+
+        Args:
+            path: The file, in a folder that exists.
+            model_id: Any name for the weights, which `load` can check.
+
+        Raises:
+            InputError: `path` is a folder, or its folder does not exist.
+            UnsupportedError: safetensors is missing, or the state cannot be stored and the tokens are unknown.
+        """
         files.save(path, self._past, self._metadata, model_id)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, model_id: str | None = None) -> KVCache:
-        """Read a file that any release saved, onto the CPU."""
+        """Read a file that was saved on any release.
+
+        Args:
+            path: The file.
+            model_id: If given, it must be the one that the file was saved with.
+
+        Returns:
+            The cache, on the CPU.
+
+        Raises:
+            InputError: The file is missing, damaged, not a cache, or for another `model_id`.
+            UnsupportedError: The file has a newer format, or only state that this release cannot use.
+        """
         return cls(*files.load(path, model_id))
 
     def __repr__(self) -> str:
         if self._held is None:
-            return "KVCache(spent)"
+            return "KVCache(donated)"
         state = self._held.state
         if isinstance(state, AttentionState):
             keys = state.layers[0].keys
@@ -236,29 +366,6 @@ class KVCache:
 
     def __copy__(self) -> KVCache:
         return KVCache(self._past, self._metadata)
-
-    def _rows(self, index: Tensor) -> KVCache:
-        return self._derived(self._past.rows(pick_rows(index), len(index)), "select")
-
-    def _with_mask(self, mask: Tensor | None) -> KVCache:
-        """A cache that came without a mask takes this one."""
-        past = self._past
-        if not self._metadata.mask_assumed:
-            return self
-        return KVCache(
-            past._replace(tokens=past.tokens._replace(mask=mask)), self._metadata._replace(mask_assumed=False)
-        )
-
-    def _spend(self, past: Past) -> Past:
-        """Let go of every reference to the tensors but that of the returned past."""
-        if hasattr(self._returned, "__dict__"):
-            vars(self._returned).clear()
-        self._held = self._returned = None
-        return (
-            past._replace(state=past.state._replace(layers=list(past.state.layers)))
-            if isinstance(past.state, AttentionState)
-            else past
-        )
 
     def _plain(self, action: str) -> AttentionState:
         state = self._past.state and self._past.state.plain(self._past.computed)
@@ -274,22 +381,6 @@ class KVCache:
         if not 0 <= count <= self.length:
             raise InputError(f"{action} needs a count from 0 to the cache's length of {self.length}, not {count}.")
         return count
-
-    def _derived(self, past: Past, action: str) -> KVCache:
-        if past.state is None and past.tokens.width and not past.tokens.fields:
-            raise UnsupportedError(
-                f"{action} cannot be exact here, since it would cut through an image, an edit, a sliding window or "
-                "recurrent state, and the cache does not know the tokens to compute again."
-            )
-        return KVCache(past, self._metadata)
-
-
-def _computed(job: Job, past: Past) -> Past:
-    """With the state of every token."""
-    if past.pending is not None:
-        return run(job, past.keep(past.computed), StepRequest(past.pending, last_rows=1)).past
-    start = Past(Tokens.empty(past.tokens.batch), source=past.source)
-    return run(job, start, StepRequest(past.tokens, last_rows=1, media=past.media)).past
 
 
 def _integer(value: int, action: str) -> int:

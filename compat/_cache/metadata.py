@@ -1,23 +1,23 @@
-"""What a cache knows of the model that made it, and the check that it suits the next one."""
+"""What a cache knows of the model that made it, and the check against the model that gets it next."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from .._kv.past import Past
 from .._kv.state import AttentionState
-from .._probes.profile import Profile
+from .._probes.profile import Architecture, Profile
 from ..errors import InputError
 
 
 class CacheMetadata(NamedTuple):
-    architecture: tuple[Any, ...] | None = None  # None for tensors that came from the caller
+    architecture: Architecture | None = None  # None for tensors that came from the caller
     dtype: torch.dtype | None = None  # the model's, which under autocast is not the tensors'
     rope_regime: int | None = None
     mask_assumed: bool = False  # no mask came with the tensors, so the next call may bring one
-    fingerprint: tuple[float, ...] = ()  # of what the release that made it means by keys and values
+    fingerprint: tuple[float, ...] = ()  # tells the format in which the release that made it stores keys and values
 
     @staticmethod
     def of(profile: Profile, dtype: torch.dtype | None, rope_regime: int | None = None) -> CacheMetadata:
@@ -25,12 +25,12 @@ class CacheMetadata(NamedTuple):
 
 
 def validate_cache(past: Past, metadata: CacheMetadata, profile: Profile, dtype: torch.dtype) -> Past:
-    """The past as this model can use it. A file from a release that keeps other things as keys gives its tokens."""
+    """Check the cache against a model. Drop its state if the saving release stored keys in another format."""
     if profile.route.causal is False:
         raise InputError(f"{profile.name} takes no cache: its outputs depend on the whole input. Pass all the tokens.")
-    if metadata.architecture not in (None, profile.architecture):
+    if metadata.architecture is not None and not _is_same_architecture(metadata.architecture, profile.architecture):
         raise InputError(
-            f"The cache is of another architecture: it comes from {_described(metadata.architecture or ())}, "
+            f"The cache is of another architecture: it comes from {_described(metadata.architecture)}, "
             f"and the model is {_described(profile.architecture)}."
         )
     saved, own = metadata.fingerprint, profile.findings.cache.fingerprint
@@ -59,7 +59,14 @@ def check_geometry(past: Past, profile: Profile) -> None:
         )
 
 
-def _described(architecture: tuple[Any, ...]) -> str:
+def _is_same_architecture(saved: Architecture, own: Architecture) -> bool:
+    """A file may lack a size that this release can read from the config."""
+    return saved == own or (
+        saved[0] == own[0] and all(size == known or (size or 0) <= 0 for size, known in zip(saved[1:], own[1:]))
+    )
+
+
+def _described(architecture: Architecture) -> str:
     model_type, layers, heads, width = architecture
     return f"{model_type} with {layers} layers of width {width}" + (f" and {heads} heads" if heads else "")
 

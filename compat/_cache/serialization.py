@@ -21,7 +21,7 @@ class Unserializable(Exception):
     """The structure holds something other than upstream's cache classes and plain data."""
 
 
-def serialize(node: Any, tensors: dict[str, Tensor]) -> Any:
+def serialize(node: Any, tensors: dict[str, Tensor]) -> object:
     kind = type(node)
     if node is None or kind in (bool, int, float, str):
         return node
@@ -42,7 +42,7 @@ def serialize(node: Any, tensors: dict[str, Tensor]) -> Any:
     return {"class": name} if owner is node else {"object": [name, serialize(vars(node), tensors)]}
 
 
-def deserialize(record: Any, tensors: Mapping[str, Tensor]) -> Any:
+def deserialize(record: object, tensors: Mapping[str, Tensor]) -> Any:
     """Raises KeyError, TypeError or ValueError for a record that `serialize` cannot have made."""
     if not isinstance(record, dict):
         return record
@@ -52,7 +52,7 @@ def deserialize(record: Any, tensors: Mapping[str, Tensor]) -> Any:
     if kind in _MAPPINGS:
         return _MAPPINGS[kind]((deserialize(key, tensors), deserialize(item, tensors)) for key, item in content)
     if kind == "object":
-        node = object.__new__(_cache_class(content[0]))
+        node: object = object.__new__(_cache_class(content[0]))
         vars(node).update(deserialize(content[1], tensors))
         return node
     readers: dict[str, Any] = {
@@ -71,7 +71,7 @@ def as_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def _cache_class(name: str) -> Any:
+def _cache_class(name: str) -> type:
     if not _CACHE_CLASS.fullmatch(name):
         raise ValueError(f"{name} is no cache class")
     module, attribute = name.split(":")

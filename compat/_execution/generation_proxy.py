@@ -1,18 +1,21 @@
 """A model for the release's own `generate` to drive, whose logits come from a function.
 
 Upstream's search, sampling, processors and criteria all run as usual. Its handling of masks, positions and caches,
-which is what differs between releases, has nothing to act on: the function is shown the whole sequence at each step.
+which is what differs between releases, has no effect: the function gets the whole sequence at each step.
 """
 
 from __future__ import annotations
 
 import copy
 from functools import lru_cache
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 import transformers
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from transformers.utils import ModelOutput
 
 # Given [rows, length] ids and a count, the logits after each of the last `count` tokens; 0 asks for all new ones.
 Logits = Callable[[Tensor, int], Tensor]
@@ -50,23 +53,25 @@ class GenerationProxy(*_BASES):  # type: ignore[misc]
         own.update(_logits=logits, _drafts=drafts)
         return proxy
 
-    def get_output_embeddings(self) -> Any:
+    def get_output_embeddings(self) -> GenerationProxy:
         return self  # releases to 3.4 check that there is a head
 
-    def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Any = None, **kwargs: Any) -> dict[str, Any]:
+    def prepare_inputs_for_generation(self, input_ids: Tensor, cache: Any = None, **kwargs: object) -> dict[str, Any]:
         if not self._drafts:
             return {"input_ids": input_ids}
         cache = kwargs.get("past_key_values", cache)
         self._seen, self._prepared = input_ids, input_ids[:, min(_length(cache), input_ids.shape[1] - 1) :]
         return {"input_ids": self._prepared, "past_key_values": cache}
 
-    def forward(self, input_ids: Tensor, attention_mask: Any = None, past_key_values: Any = None, **kwargs: Any) -> Any:
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, past_key_values: Any = None, **kwargs: object
+    ) -> ModelOutput:
         if self._drafts:
             return self._forward_with_cache(input_ids, past_key_values)
         logits = self._logits(input_ids, 1)
         return _output(logits, None) if kwargs.get("return_dict") else (logits,)
 
-    def _forward_with_cache(self, ids: Tensor, cache: Any) -> Any:
+    def _forward_with_cache(self, ids: Tensor, cache: Any) -> ModelOutput:
         """The cache holds one zero for each token, so all that it tells is how many were accepted."""
         if cache is None and hasattr(getattr(transformers, "DynamicCache", None), "crop"):
             cache = transformers.DynamicCache()
@@ -94,5 +99,5 @@ def _length(cache: Any) -> int:
     )
 
 
-def _output(logits: Tensor, cache: Any) -> Any:
+def _output(logits: Tensor, cache: Any) -> ModelOutput:
     return transformers.modeling_outputs.CausalLMOutputWithPast(None, logits, cache)

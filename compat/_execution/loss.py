@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy, pad
 
 from .._kv.tokens import Tokens
 from .route import Loss
-from .stepping import IGNORED_LABEL
+from .step import IGNORED_LABEL
 
 
 def token_loss(kind: Loss, logits: Tensor, labels: Tensor, tokens: Tokens) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping
 
 import torch
 from torch import Tensor
@@ -14,22 +14,8 @@ from .._model.shallow_clone import shallow_clone
 from .._model.wrappers import unwrap
 from .output_fixes import fix_t5_attentions, with_every_hidden_state
 from .outputs import CallOutput, read_named, read_tuple
-from .route import InitialCache, Route
-
-
-class Job(NamedTuple):
-    """What stays the same over all the calls that one request takes."""
-
-    model: Any  # as the caller gave it, wrappers and all
-    config: Any
-    route: Route
-    options: Mapping[str, Any] = {}  # upstream's own keywords, passed on as they are
-    hidden_states: bool = False
-    attentions: bool = False
-    use_cache: bool = True
-    rollback: bool = False  # keep every token, where the model's own cache would not
-    width_limit: int | None = None  # the most columns, padding included, that the model takes in one piece
-    needs_clone: bool = False  # a call leaves its mark on the model, so each runs on a shadow of its own
+from .route import ForwardSignature, InitialCache
+from .step import Job
 
 
 def prepared(job: Job) -> Job:
@@ -42,8 +28,8 @@ def prepared(job: Job) -> Job:
         wanted = {"output_hidden_states": job.hidden_states, "output_attentions": job.attentions}
         if job.use_cache and "use_cache" not in signature.parameters:
             wanted["output_past"] = True
-        switches = {name: value for name, value in wanted.items() if getattr(job.config, name) != value}
-    eager = job.attentions and getattr(job.config, "_attn_implementation", "eager") != "eager"
+        switches = {name: value for name, value in wanted.items() if getattr(job.inner.config, name) != value}
+    eager = job.attentions and getattr(job.inner.config, "_attn_implementation", "eager") != "eager"
     fixes_t5 = job.attentions and signature.seq2seq and not signature.named_outputs
     if not (switches or eager or fixes_t5 or _lacks_a_hidden_state(job)):
         return job
@@ -53,8 +39,8 @@ def prepared(job: Job) -> Job:
     return job._replace(model=model)
 
 
-def first_cache(job: Job, inputs: Mapping[str, Any]) -> Any:
-    """What stands for the cache in the call with these first inputs."""
+def first_cache(job: Job, inputs: Mapping[str, Tensor]) -> object:
+    """The cache to pass in the first call, which has these inputs."""
     route = job.route
     if not job.use_cache or route.initial_cache is InitialCache.NOTHING:
         return None
@@ -66,12 +52,12 @@ def first_cache(job: Job, inputs: Mapping[str, Any]) -> Any:
     return made[route.keyword]
 
 
-def call(job: Job, inputs: Mapping[str, Any], cache: Any, source: EncoderInput | None) -> CallOutput:
+def call(job: Job, inputs: Mapping[str, Any], cache: object, source: EncoderInput | None) -> CallOutput:
     """`inputs` have a decoder-only model's names, whatever the model."""
     signature = job.route.signature
     keywords = {**job.options, **_switches(job)}
     if signature.seq2seq or "labels" in inputs:
-        keywords.update((_spelling(name, job.route), value) for name, value in inputs.items())
+        keywords.update((_spelling(name, signature), value) for name, value in inputs.items())
     else:
         keywords.update(inputs)
     if cache is not None:
@@ -88,23 +74,21 @@ def call(job: Job, inputs: Mapping[str, Any], cache: Any, source: EncoderInput |
     return with_every_hidden_state(unwrap(model), run) if _lacks_a_hidden_state(job) else run()
 
 
-def _spelling(name: str, route: Route) -> str:
-    parameters = route.signature.parameters
-    if name == "labels" and name not in parameters:  # to 2.11
-        return "masked_lm_labels" if "masked_lm_labels" in parameters else "lm_labels"
-    if route.signature.seq2seq and name in ("input_ids", "inputs_embeds", "attention_mask", "position_ids"):
+def _spelling(name: str, signature: ForwardSignature) -> str:
+    if name == "labels":
+        return signature.spelling(name) or name
+    if signature.seq2seq and name in ("input_ids", "inputs_embeds", "attention_mask", "position_ids"):
         return "decoder_" + name
     return name
 
 
-def _switches(job: Job) -> dict[str, Any]:
+def _switches(job: Job) -> dict[str, bool]:
     signature = job.route.signature
     parameters = signature.parameters
-    switches: dict[str, Any] = {}
-    if "use_cache" in parameters or (job.use_cache and signature.open and signature.named_outputs):
-        switches["use_cache"] = job.use_cache
-    elif "generation_mode" in parameters:  # BART on 2.8
-        switches["generation_mode"] = job.use_cache
+    switches = {}
+    use_cache = signature.spelling("use_cache")
+    if use_cache or (job.use_cache and signature.is_open and signature.named_outputs):
+        switches[use_cache or "use_cache"] = job.use_cache
     if signature.named_outputs and ("return_dict" in parameters or signature.prefers_tuples):
         switches["return_dict"] = True
     if signature.named_outputs or "output_attentions" in parameters:

@@ -1,13 +1,16 @@
-"""One reading of what upstream's `forward` returns, be it a tuple or a named output."""
+"""Reading what upstream's `forward` returns, whether it is a tuple or a named output."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
 
 from torch import Tensor
 
 from .._kv.layouts import strip_encoder_output
 from .route import CACHE_KEYWORDS, ForwardSignature
+
+if TYPE_CHECKING:
+    from transformers.utils import ModelOutput
 
 
 class CallOutput(NamedTuple):
@@ -16,12 +19,12 @@ class CallOutput(NamedTuple):
     loss: Tensor | None
     hidden_states: tuple[Tensor, ...] | None
     attentions: tuple[Tensor, ...] | None
-    cache: Any
+    cache: object
     encoder_states: Tensor | None
-    native: Any
+    native: object
 
 
-def read_named(output: Any, signature: ForwardSignature) -> CallOutput:
+def read_named(output: ModelOutput, signature: ForwardSignature) -> CallOutput:
     fields = dict(output.items())
     loss = fields.pop("loss", None)
     name = "logits" if "logits" in fields else next(key for key, item in fields.items() if isinstance(item, Tensor))
@@ -38,7 +41,7 @@ def read_named(output: Any, signature: ForwardSignature) -> CallOutput:
     )
 
 
-def cache_field(output: Any) -> str | None:
+def cache_field(output: ModelOutput) -> str | None:
     """The field of a named output that holds its cache. One of a name not yet known is told by its type."""
     names = output.keys()
     for name in CACHE_KEYWORDS:
@@ -54,7 +57,7 @@ def read_tuple(output: Sequence[Any], has_loss: bool, encoder_states: Tensor | N
     rest = rest[: next((i for i, part in enumerate(rest) if part is encoder_states), len(rest))]
     groups = [part for part in rest if isinstance(part, (list, tuple)) and part]
 
-    def group_of(dims: int) -> Any:
+    def group_of(dims: int) -> Sequence[Tensor] | None:
         fitting = (group for group in groups if all(isinstance(item, Tensor) and item.dim() == dims for item in group))
         return next((group for group in fitting if len(group[0]) == len(main)), None)
 

@@ -1,23 +1,23 @@
-"""How to call a model, and how to feed it. The probes fill these in."""
+"""How a model class must be called and continued. The probes fill these in."""
 
 from __future__ import annotations
 
-import inspect
 from enum import Enum
-from typing import Any, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Mapping, NamedTuple
 
 from .._kv.layouts import Layout
 from .._kv.state import TensorAxes
 from .._kv.tokens import Padding
 from .._kv.trees import Role
+from .._model.signatures import overrides, read_signature
+from ..changes.keywords import old_spellings, spellings
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+# The names under which a whole model takes its cache. XLNet and RWKV have always had their own.
 CACHE_KEYWORDS = (
-    "cache",
-    "past_key_values",
-    "cache_params",
-    "past",
-    "decoder_cached_states",
-    "decoder_past_key_value_states",
+    *(name for name in spellings("cache") if name not in old_spellings("layer-cache-keyword")),
     "mems",
     "state",
 )
@@ -49,34 +49,32 @@ class ForwardSignature(NamedTuple):
     """What can be read from a model without running it."""
 
     parameters: frozenset[str]
-    open: bool  # it takes, and may swallow, any keyword
+    is_open: bool  # it takes, and may ignore, any keyword
     seq2seq: bool
     named_outputs: bool  # 3.1+; earlier releases return bare tuples
     pad_id: int
     prefers_tuples: bool = False  # its config asks for them
 
     @staticmethod
-    def of(model_class: type, config: Any) -> ForwardSignature:
-        names: set[str] = set()
-        is_open = False
-        # A subclass that passes `**kwargs` on takes its parent's keywords too.
-        for owner in model_class.__mro__:
-            if "forward" in vars(owner) and owner.__module__ != "torch.nn.modules.module":
-                own = list(inspect.signature(vars(owner)["forward"]).parameters.values())[1:]
-                names.update(p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-                is_open = any(p.kind is p.VAR_KEYWORD for p in own)
-                if not is_open:
-                    break
+    def of(model_class: type, config: PreTrainedConfig) -> ForwardSignature:
+        signature = read_signature(*overrides(model_class, "forward"))
         pad_id = getattr(config, "pad_token_id", None)
         return ForwardSignature(
-            frozenset(names),
-            is_open,
+            signature.keywords,
+            signature.is_open,
             # 2.8 and 2.9 leave `is_encoder_decoder` to the checkpoint's config.
-            "decoder_input_ids" in names,
+            "decoder_input_ids" in signature.keywords,
             hasattr(config, "return_dict"),
             pad_id if isinstance(pad_id, int) and 0 <= pad_id < getattr(config, "vocab_size", pad_id + 1) else 0,
             not getattr(config, "return_dict", True),
         )
+
+    def spelling(self, keyword: str) -> str | None:
+        """The newest spelling of a renamed keyword that `forward` names."""
+        for name in spellings(keyword):
+            if name in self.parameters:
+                return name
+        return None
 
 
 class Route(NamedTuple):
@@ -102,6 +100,7 @@ class Route(NamedTuple):
     gives_attentions: bool = True  # asking for them does not change the output
     loss: Loss | None = None
     has_virtual_tokens: bool = False  # an adapter puts virtual tokens before the real ones
+    evidence: str = ""  # why the probe chose this stepping
 
     @property
     def caches(self) -> bool:

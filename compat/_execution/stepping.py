@@ -1,57 +1,37 @@
-"""Feeding new tokens to a model just as they are laid out, in one call or in steps."""
+"""Giving new tokens to a model as they are laid out: in one call, or in one call for each."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from .._kv.layer import Layer
-from .._kv.media import Media
 from .._kv.past import Past
 from .._kv.shared_prefix import defer_copies, deferred
 from .._kv.state import AttentionState, OpaqueState, State, write_state
 from .._kv.tokens import Tokens
 from .._kv.trees import copy_containers
 from ..errors import UnsupportedError
-from .model_call import Job, call, first_cache
+from .model_call import call, first_cache
 from .outputs import CallOutput
 from .route import Route, Stepping
-
-IGNORED_LABEL = -100
-
-
-class StepRequest(NamedTuple):
-    new: Tokens
-    labels: Tensor | None = None  # given only where upstream's own loss is right
-    last_rows: int = 0  # only this many of the last logits are needed; 0 for all
-    donated: bool = False  # the past's list of layers may be emptied
-    media: Media | None = None
-
-
-class StepResult(NamedTuple):
-    output: CallOutput
-    past: Past
+from .step import Job, StepRequest, StepResult
 
 
 class CacheIgnored(UnsupportedError):
-    """The model did not carry its cache on, so its logits may lack the prefix."""
-
-
-def takes_steps(job: Job, past: Past) -> bool:
-    stepping = job.route.stepping
-    return job.use_cache and (stepping is Stepping.REPLAY or (stepping is Stepping.STEPS and past.state is not None))
+    """The model did not return the cache that it was given, so its logits may not depend on the prefix."""
 
 
 def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
     route, new, source = job.route, request.new, past.source
     whole = past.tokens.join(new)
     cache = None if past.state is None else write_state(past.state, route.layout)
-    size = 1 if takes_steps(job, past) else new.width
-    may_fork = new.batch > 1 and source is None and isinstance(past.state, AttentionState)
-    forking = defer_copies(cache) if may_fork else []
+    size = 1 if job.takes_single_tokens(past) else new.width
+    may_share = new.batch > 1 and source is None and isinstance(past.state, AttentionState)
+    sharing = defer_copies(cache) if may_share else []
     if request.donated and isinstance(past.state, AttentionState) and isinstance(past.state.layers, list):
         past.state.layers.clear()  # upstream can now free each layer as it grows it
 
@@ -66,27 +46,26 @@ def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
             cache = first_cache(job, inputs)
         if request.labels is not None:
             inputs["labels"] = request.labels
-        elif request.last_rows and "logits_to_keep" in route.signature.parameters:
-            inputs["logits_to_keep"] = request.last_rows
+        elif request.logits_to_keep and "logits_to_keep" in route.signature.parameters:
+            inputs["logits_to_keep"] = request.logits_to_keep
         result = call(job, inputs, cache, source)
-        results.append(_own_rows(result, route, size, inputs.get("logits_to_keep", size)))
+        results.append(_real_token_rows(result, route, size, inputs.get("logits_to_keep", size)))
         cache = result.cache
         if source is not None and source.states is None and route.reuses_encoder:
             source = source._replace(states=result.encoder_states)
 
-    waiting = deferred(forking, cache, whole.width - pruned) if forking else None
-    state = _state_in(cache, route, past.state, whole, waiting) if job.use_cache else None
+    shared_layers = deferred(sharing, cache, whole.width - pruned) if sharing else None
+    state = _state_in(cache, route, past.state, whole, shared_layers) if job.use_cache else None
     if state is None and (past.state is not None or len(results) > 1):
         raise CacheIgnored(f"{type(job.model).__name__} did not return the cache that it was given.")
     if whole.width < route.min_prefix:
         state = None
-    return StepResult(
-        results[0] if len(results) == 1 else _joined(results, whole.width - pruned), Past(whole, state, source)
-    )
+    output = results[0] if len(results) == 1 else _joined(results, whole.width - pruned)
+    return StepResult(output, Past(whole, state, source), route)
 
 
 def _state_in(
-    native: Any, route: Route, before: State | None, whole: Tokens, waiting: Sequence[Layer] | None
+    native: object, route: Route, before: State | None, whole: Tokens, shared_layers: Sequence[Layer] | None
 ) -> State | None:
     """The state in a cache that a model returned, or None if it does not hold the tokens that it should."""
     if native is None:
@@ -95,8 +74,8 @@ def _state_in(
         is_short = route.axes is None and int(getattr(native, "get_seq_length", int)()) != whole.width
         return None if is_short else OpaqueState(copy_containers(native), route.axes)
     pruned, edited_to = before[1:] if isinstance(before, AttentionState) else (0, 0)
-    if waiting:
-        return AttentionState(waiting, pruned, edited_to)
+    if shared_layers:
+        return AttentionState(shared_layers, pruned, edited_to)
     layers = route.layout.read(native, whole.batch)
     for layer in layers or ():
         if layer.keys.shape[2] != whole.width - pruned:
@@ -123,18 +102,18 @@ def inputs_for(job: Job, seen: Tokens, part: Tokens, pruned: int = 0) -> dict[st
     return inputs
 
 
-def _own_rows(result: CallOutput, route: Route, width: int, rows: int) -> CallOutput:
+def _real_token_rows(result: CallOutput, route: Route, width: int, rows: int) -> CallOutput:
     """Leave out an adapter's virtual tokens, and refuse an output that does not line up with the tokens."""
     if not route.per_token:
         return result
     if route.has_virtual_tokens:
-        return last_rows(result, width)
+        return last_tokens(result, width)
     if result.main.shape[1] not in (width, min(rows, width)):
         raise UnsupportedError(f"The model gave {result.main.shape[1]} rows of output for {width} tokens.")
     return result
 
 
-def last_rows(result: CallOutput, width: int) -> CallOutput:
+def last_tokens(result: CallOutput, width: int) -> CallOutput:
     """The part of a result that belongs to its last `width` tokens."""
     hidden_states, attentions = result.hidden_states, result.attentions
     return result._replace(

@@ -18,13 +18,13 @@ from .._kv.past import EncoderInput, Past
 from .._kv.state import AttentionState, pick_rows
 from .._kv.tokens import Padding, Tokens
 from ..errors import UnsupportedError
-from .model_call import Job
-from .stepping import IGNORED_LABEL, StepRequest, StepResult, feed
+from .step import IGNORED_LABEL, Job, StepRequest, StepResult
+from .stepping import feed
 
 
 class _Group(NamedTuple):
     rows: Tensor
-    new_columns: Tensor  # where each packed token stands among the new tokens
+    new_columns: Tensor  # where each token of the group is among the new tokens
     all_columns: Tensor  # the same among the cached and the new tokens together
     step: StepResult
 
@@ -67,7 +67,7 @@ def _as_model_input(job: Job, part: Tokens) -> Tokens:
     pad_id = job.route.signature.pad_id
     if not job.route.causal:
         return part.filled(pad_id)
-    # What follows a row's end cannot reach it, so it passes for real tokens: a row that is all masked gives NaN.
+    # Causal attention ignores right padding, so no mask is needed. With one, a row of padding alone would give NaN.
     # BART on 2.8 refuses a step that holds the pad id alone.
     return part.filled(int(pad_id == 0))._replace(mask=None)
 
@@ -124,7 +124,8 @@ def _repadded(job: Job, groups: list[_Group], past: Past, new: Tokens) -> StepRe
         hidden_states=by_layer([result.hidden_states for result in results], by_token),
         attentions=by_layer(attentions, by_pair),
     )
-    return StepResult(result, Past(whole, _repadded_state(groups, whole.width), _repadded_source(groups, past.source)))
+    after = Past(whole, _repadded_state(groups, whole.width), _repadded_source(groups, past.source))
+    return StepResult(result, after, job.route)
 
 
 def _repadded_state(groups: list[_Group], width: int) -> AttentionState | None:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from itertools import chain
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._execution.route import CACHE_KEYWORDS, Loss
-from .._execution.stepping import IGNORED_LABEL
+from .._execution.step import IGNORED_LABEL
 from .._inputs import Inputs, as_ids, as_tensor
-from .._kv.past import Past
+from .._kv.past import EncoderInput, Past
 from .._kv.tokens import Tokens, if_padded
 from .._probes.profile import Profile
+from ..changes.keywords import spellings
 from ..errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 _PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids", "mm_token_type_ids", "position_ids")
 _ON_EVERY_RELEASE = frozenset(
@@ -23,14 +27,12 @@ _ON_EVERY_RELEASE = frozenset(
 )
 _OLD_SPELLINGS = {
     **dict.fromkeys(CACHE_KEYWORDS, "the keyword cache="),
-    **dict.fromkeys(("lm_labels", "masked_lm_labels"), "labels"),
-    "num_logits_to_keep": "logits_to_keep",
-    "generation_mode": "use_cache",
+    **{old: new for new in ("labels", "logits_to_keep", "use_cache") for old in spellings(new)[1:]},
 }
 
 
-def check_keywords(named: Inputs, model: Any, profile: Profile, also: Callable[[], set[str]] = set) -> None:
-    """Most releases swallow a keyword that they do not know."""
+def check_keywords(named: Inputs, model: nn.Module, profile: Profile, also: Callable[[], set[str]] = set) -> None:
+    """Most releases silently ignore a keyword that they do not know."""
     parameters = profile.route.signature.parameters
     for name in named:
         if name in _OLD_SPELLINGS:
@@ -67,8 +69,24 @@ def take_fields(named: Inputs, prefix: str, vocabulary: int | None) -> dict[str,
     return fields
 
 
+def decoder_vocabulary(model: PreTrainedModel, vocabulary: int | None) -> int | None:
+    """Marian's decoder may have a vocabulary of its own."""
+    return getattr(model.config, "decoder_vocab_size", None) or vocabulary
+
+
+def check_ids(tokens: Tokens, name: str, vocabulary: int | None) -> None:
+    if vocabulary is not None and "input_ids" in tokens.fields:
+        _check_range(tokens.fields["input_ids"], name, vocabulary, "vocabulary")
+
+
+def with_source(past: Past, source: EncoderInput, new: Tokens) -> Past:
+    if source.tokens.batch != new.batch:
+        raise InputError(f"The source's batch size is {source.tokens.batch}, but the decoder's is {new.batch}.")
+    return past._replace(source=source)
+
+
 def split_mask(mask: Tensor | None, name: str, new: Tokens, past: Past, assumed: bool) -> tuple[Past, Tokens]:
-    """Share out a mask that covers the new tokens, or the cache and the new tokens."""
+    """Split a mask that covers the new tokens, or the cache and the new tokens, between the two."""
     old = past.tokens
     if old.batch != new.batch:
         advice = f" Use cache.repeat({new.batch // old.batch})." if new.batch % old.batch == 0 else ""
@@ -95,7 +113,7 @@ def split_mask(mask: Tensor | None, name: str, new: Tokens, past: Past, assumed:
 def take_labels(named: Inputs, profile: Profile) -> Tensor | None:
     if "labels" not in named:
         return None
-    if not profile.route.signature.parameters & {"labels", "lm_labels", "masked_lm_labels"}:
+    if profile.route.signature.spelling("labels") is None:
         raise InputError(f"{profile.name} computes no loss, so it takes no labels.")
     labels = as_tensor(named.pop("labels"), "labels", IGNORED_LABEL)
     return as_ids(labels, "labels") if profile.route.loss else labels
@@ -113,7 +131,7 @@ def aligned_labels(labels: Tensor, new: Tokens, profile: Profile, vocabulary: in
     return labels.contiguous()
 
 
-def take_last_rows(named: Inputs) -> int:
+def take_logits_to_keep(named: Inputs) -> int:
     count = named.pop("logits_to_keep", 0)
     if type(count) is not int or count < 0:
         raise InputError(f"logits_to_keep must be a number of last tokens, or 0 for all, not {count!r}.")

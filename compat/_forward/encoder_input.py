@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from .._execution.stepping import IGNORED_LABEL
-from .._generation.options import model_settings, start_token
+from .._execution.step import IGNORED_LABEL
 from .._inputs import Inputs
 from .._kv.media import is_media
 from .._kv.past import EncoderInput, Past, right_padded
 from .._kv.state import AttentionState
 from .._kv.tokens import Padding, Tokens
+from .._model.special_tokens import special_token_ids, start_token
 from .._probes.profile import Profile
 from ..errors import InputError, UnsupportedError
 from .arguments import check_length, split_mask, take_fields
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 _SIGNALS = ("input_values",)  # beside those that `is_media` knows
 
@@ -42,7 +45,7 @@ def take_source(named: Inputs, past: Past, profile: Profile, vocabulary: int | N
         if (len(cross), cross.shape[2]) != (tokens.batch, tokens.width):
             raise InputError(f"The cache was computed for another source, of shape [{len(cross)}, {cross.shape[2]}].")
         return given
-    if given.states is not None or given.signal or past.state is not None:
+    if given.states is not None or given.signal or (past.state is not None and past.tokens.width):
         return given
     limit = profile.source_limit
     check_length(Tokens.empty(tokens.batch), tokens, limit, f"{profile.name}'s encoder")
@@ -51,15 +54,15 @@ def take_source(named: Inputs, past: Past, profile: Profile, vocabulary: int | N
     # Encoders count positions from the first column, so padding must come last.
     if tokens.padding > Padding.RIGHT or (limit is not None and tokens.width > limit):
         return EncoderInput(right_padded(tokens, profile.route.signature.pad_id))
-    return EncoderInput(tokens.map(torch.clone, tokens.batch, tokens.width))
+    return EncoderInput(tokens.cloned())
 
 
-def decoder_ids_for(labels: Tensor, model: Any, pad_id: int) -> Tensor:
+def decoder_ids_for(labels: Tensor, model: PreTrainedModel, pad_id: int) -> Tensor:
     """The labels shifted right. Each release of BART before 4.1 has a rule of its own, so this is done here."""
     if hasattr(model, "prepare_decoder_input_ids_from_labels"):
         shifted: Tensor = model.prepare_decoder_input_ids_from_labels(labels=labels.clone())
         return shifted
-    start = labels.new_full((len(labels), 1), start_token(model_settings(model)))
+    start = labels.new_tensor(start_token(special_token_ids(model))).view(-1, 1).expand(len(labels), 1)
     return torch.cat([start, labels[:, :-1].masked_fill(labels[:, :-1] == IGNORED_LABEL, pad_id)], 1)
 
 

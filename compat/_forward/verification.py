@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Callable, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._cache.kvcache import KVCache
 from .._model import configs
 from .._model.shallow_clone import shallow_clone
 from .._model.wrappers import unwrap, weight_info
@@ -17,6 +18,7 @@ from .._probes.trials import PREFIX, ROWS, WIDTH, ProbeHarness, attempt
 from .._probes.twin import ordinary_ids
 from ..errors import CompatError
 from .forward import forward
+from .output import ForwardOutput
 
 # As a share of the largest logit. Half precision rounds differently when the same tokens come in other pieces.
 _TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 6e-2}
@@ -31,12 +33,21 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True)
 class Verification:
+    """What `verify` found. Printing it shows each check.
+
+    Attributes:
+        probe: The facts that `probe` reports for the model.
+        tolerance: The largest error allowed, as a share of the largest logit.
+        checks: Each has `name`, `ok` and `outcome`.
+    """
+
     probe: ModelProbe
     tolerance: float
     checks: tuple[Check, ...]
 
     @property
     def ok(self) -> bool:
+        """Whether every check passed."""
         return all(check.ok for check in self.checks)
 
     def __bool__(self) -> bool:
@@ -48,10 +59,19 @@ class Verification:
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator,unused-ignore]
-def verify(model: Any) -> Verification:
-    """Run a few short sequences through this very model, with and without a cache, and compare.
+def verify(model: nn.Module) -> Verification:
+    """Run a few short sequences through this very model, with and without a cache, and compare the results.
 
     For a model that has no twin, this also finds its route, which `forward` then takes.
+
+    Args:
+        model: A transformers model, wrapped or not. It is left as it was.
+
+    Returns:
+        Each check with its outcome. The result is true if all passed.
+
+    Raises:
+        CompatError: The model does not run on token ids alone.
     """
     resting = shallow_clone(model, training=False) if unwrap(model).training else model
     inner = unwrap(resting)
@@ -67,7 +87,7 @@ def verify(model: Any) -> Verification:
 
 
 class _Trials:
-    def __init__(self, model: Any, tolerance: float) -> None:
+    def __init__(self, model: nn.Module, tolerance: float) -> None:
         self.model, self.profile = model, profile_of(unwrap(model))
         try:
             self.harness = ProbeHarness(model, self.profile.route, tolerance)
@@ -89,7 +109,7 @@ class _Trials:
             trials[f"tokens past the window of {window}"] = lambda: self.pieces(ids, window + 2)
         return trials
 
-    def step(self, ids: Tensor, cache: Any = None, mask: Tensor | None = None) -> Any:
+    def step(self, ids: Tensor, cache: KVCache | None = None, mask: Tensor | None = None) -> ForwardOutput:
         source = self.harness.start(len(ids)).source
         if source is None:
             return forward(self.model, ids, attention_mask=mask, cache=cache)
@@ -97,7 +117,7 @@ class _Trials:
         given = first if cache is None else {}
         return forward(self.model, given, decoder_input_ids=ids, decoder_attention_mask=mask, cache=cache)
 
-    def compare(self, output: Any, expected: Tensor, rows: Any = slice(None)) -> float:
+    def compare(self, output: ForwardOutput, expected: Tensor, rows: Any = slice(None)) -> float:
         main = output.last_hidden_state if output.logits is None else output.logits
         return self.harness.check(main[rows], expected)
 

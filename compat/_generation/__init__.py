@@ -1,1 +1,1 @@
-"""`generate` and `stream`: the release's own `generate` picks the tokens, and `forward` computes their logits."""
+"""`generate` and `stream`: the release's own `generate` picks the tokens, and the executor computes their logits."""

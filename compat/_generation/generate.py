@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._cache.kvcache import KVCache
 from .._cache.metadata import CacheMetadata
@@ -24,22 +24,30 @@ from .stopping import Sink, StopTracker
 
 
 class GenerateOutput:
-    """Rows that ended early are filled with the pad token, which `attention_mask` marks."""
+    """What `generate` returns. Rows that ended early are filled with the pad token.
+
+    Attributes:
+        new_tokens: The generated tokens, without the prompt.
+        attention_mask: The mask of `sequences`.
+        cache: A cache of all of `sequences`.
+        native: What the release's `generate` returned. Its rows are padded on the left.
+    """
 
     __slots__ = ("_sequences", "attention_mask", "cache", "native", "new_tokens")
 
     new_tokens: Tensor
     attention_mask: Tensor
-    """The mask of `sequences`."""
     cache: KVCache
-    """It stands for all of `sequences`."""
     native: Any
-    """What the release's `generate` returned; its rows are padded on the left."""
     _sequences: Tensor | None
 
     @property
     def sequences(self) -> Tensor:
-        """The prompt, padded as it was given, and then the new tokens. Embeddings have no ids to show."""
+        """The prompt, padded as it was given, and then the new tokens. A prompt of embeddings is left out.
+
+        Raises:
+            UnsupportedError: The prompt began in a cache that does not know its tokens.
+        """
         if self._sequences is None:
             raise UnsupportedError("The cache did not know its tokens, so the sequence is not whole. Use new_tokens.")
         return self._sequences
@@ -48,10 +56,24 @@ class GenerateOutput:
         return f"GenerateOutput(new_tokens={list(self.new_tokens.shape)}, cache={self.cache})"
 
 
-def generate(model: Any, inputs: InputsLike | None = None, *, cache: Any = None, **options: Any) -> GenerateOutput:
-    """Continue `inputs`, the whole sequence so far, reusing the longest prefix that `cache` really holds.
+def generate(
+    model: nn.Module, inputs: InputsLike | None = None, *, cache: KVCache | object | None = None, **options: object
+) -> GenerateOutput:
+    """Continue a sequence. Each row gets the tokens that it would get alone.
 
-    With `cache_position`, `inputs` is the tail at those positions. Options are upstream's, in their newest spelling.
+    Args:
+        model: A transformers model with a language-model head, wrapped or not.
+        inputs: The whole sequence so far, or with `cache_position` the tokens at those positions. For an
+            encoder-decoder this is the source.
+        cache: A `KVCache` or a native cache. The longest prefix on which it agrees with `inputs` is reused.
+        **options: Upstream's generation options and the model's own keywords, in their newest spelling.
+
+    Returns:
+        The tokens, and a cache of all of them.
+
+    Raises:
+        InputError: An argument is wrong, or the cache does not fit the model.
+        UnsupportedError: This release lacks an option, or this model cannot generate.
     """
     return run(make_plan(model, inputs, cache, options), None)
 
@@ -107,7 +129,7 @@ def _search_in_groups(plan: Plan, groups: list[list[int]], stops: StopTracker) -
     return SearchResult(*stops.padded(generated.flatten(0, 1)), None, part.native)
 
 
-def _as_row_of(group: list[int], allowed: Callable[[int, Tensor], Any], row: int, ids: Tensor) -> Any:
+def _as_row_of(group: list[int], allowed: Callable[[int, Tensor], Any], row: int, ids: Tensor) -> object:
     return allowed(group[row], ids)
 
 

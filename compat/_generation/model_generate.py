@@ -1,10 +1,11 @@
-"""Options that reach into the model, such as a static cache, are left to the model's own `generate`."""
+"""Options that need the real model, such as a static cache, are left to the model's own `generate`."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .._cache.access import past_of
 from .._kv.past import right_padded
 from .._kv.tokens import Tokens
 from .._model.configs import keeps_position_offset
@@ -18,11 +19,14 @@ from .plan import Plan
 from .search import SearchResult, read_native, release_options
 from .stopping import StopTracker
 
-_REACH_INTO_THE_MODEL = (
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+_NEED_THE_REAL_MODEL = (
     *("cache_implementation", "output_attentions", "output_hidden_states", "guidance_scale", "penalty_alpha"),
     *("dola_layers", "custom_generate", "assistant_early_exit", "assistant_tokenizer", "use_mtp", "speculation_type"),
 )
-_SEE_PADDING = ("repetition_penalty", "no_repeat_ngram_size")
+_COUNT_PADDING = ("repetition_penalty", "no_repeat_ngram_size")
 
 
 def needs_own_generate(plan: Plan) -> str | None:
@@ -31,17 +35,17 @@ def needs_own_generate(plan: Plan) -> str | None:
     has_token_rows = any(getattr(item, "shape", ())[:2] == prompt.tokens[2:] for item in prompt.others.values())
     if prompt.all_media and (has_token_rows or keeps_position_offset(unwrap(plan.model))):
         return next(iter(prompt.all_media))
-    return next((name for name in _REACH_INTO_THE_MODEL if name in plan.options), None)
+    return next((name for name in _NEED_THE_REAL_MODEL if name in plan.options), None)
 
 
 def own_generate(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResult:
     """The whole prompt is computed again, and the returned cache holds the tokens alone."""
     prompt, reason, profile = plan.prompt, needs_own_generate(plan), plan.profile
     tokens, seq2seq = prompt.tokens, profile.route.signature.seq2seq
-    held = None if prompt.cache is None or not prompt.cache.length else prompt.cache._past
+    held = None if prompt.cache is None or not prompt.cache.length else past_of(prompt.cache)
     if not tokens.fields or (held and (not held.tokens.fields or (held.media and not prompt.all_media))):
         raise UnsupportedError(f"{reason} must compute the cached tokens again, but the cache does not know them.")
-    if tokens.mask is not None and (plan.min_length or plan.options.keys() & _SEE_PADDING):
+    if tokens.mask is not None and (plan.min_length or plan.options.keys() & _COUNT_PADDING):
         raise UnsupportedError(f"With {reason}, upstream counts padding towards penalties and min_length. Do not pad.")
     kind = plan.options.get("cache_implementation")
     # A cache that is rounded or kept on another device cannot be checked on a twin, so the usual one is.
@@ -76,7 +80,7 @@ def own_generate(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResu
     return SearchResult(*read_native(plan, native, width, stops), None, native)
 
 
-def _forget_generation_settings(model: Any) -> None:
+def _forget_generation_settings(model: PreTrainedModel) -> None:
     if getattr(model, "generation_config", None) is not None:
         model.generation_config = type(model.generation_config)()
         return

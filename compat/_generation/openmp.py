@@ -1,10 +1,10 @@
-"""Handing the CPU's cores from one thread to another."""
+"""Releasing a thread's idle OpenMP workers, so that another thread gets the cores."""
 
 from __future__ import annotations
 
 import ctypes
 from functools import lru_cache
-from typing import Any
+from typing import Callable
 
 import torch
 
@@ -17,12 +17,13 @@ def release_idle_team() -> None:
     GNU OpenMP gives each thread a team. While they outnumber the cores, it puts a team to sleep after every
     operation, which makes a model on the CPU 5 to 20% slower.
     """
-    if torch.get_num_threads() > 1 and _pause() is not None:
-        _pause()(_SOFT)
+    pause = _pause() if torch.get_num_threads() > 1 else None
+    if pause is not None:
+        pause(_SOFT)
 
 
 @lru_cache(maxsize=None)
-def _pause() -> Any:
+def _pause() -> Callable[[int], int] | None:
     """None for the runtimes of Intel and LLVM, whose threads share one pool, and for GNU's from before OpenMP 5."""
     linked = ctypes.CDLL(torch._C.__file__)
     is_gnu = hasattr(linked, "GOMP_parallel") and not hasattr(linked, "kmp_set_blocktime")

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 from torch import Tensor
 
+from .._model.special_tokens import TOKEN_IDS, special_token_ids
 from .._probes.decoding import known_options
 from .._probes.versions import versions
 from ..changes.generate_options import FIRST_RELEASE
 from ..errors import InputError, UnsupportedError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
 
 # compat honours these itself where a release cannot.
 ON_EVERY_RELEASE = frozenset(
     {"max_new_tokens", "min_new_tokens", "forced_bos_token_id", "forced_eos_token_id", "use_cache"}
     | {"streamer", "tokenizer", "assistant_tokenizer", "prefill_chunk_size", "generation_config", "rollback"}
 )
-_TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff")
 _BEAMS = ("length_penalty", "early_stopping")
 # The value at which an option asks for nothing, where that is not None, False, 0 or empty.
@@ -52,7 +55,7 @@ def option_names() -> set[str]:
     }
 
 
-def resolve(given: Mapping[str, Any], model: Any) -> dict[str, Any]:
+def resolve(given: Mapping[str, Any], model: PreTrainedModel) -> dict[str, Any]:
     """Only the options that ask for something. A given None switches the model's own setting off."""
     given = dict(given)
     inherited = {**model_settings(model), **_chosen_in(given.pop("generation_config", None))}
@@ -80,7 +83,7 @@ def unsupported(what: str, first_release: str, advice: str = "") -> UnsupportedE
     return UnsupportedError(f"{what} needs transformers {first_release} or later, and this is {versions}.{advice}")
 
 
-def asks_for_something(name: str, value: Any) -> bool:
+def asks_for_something(name: str, value: object) -> bool:
     if value is None or (isinstance(value, (list, tuple, dict, str)) and not value):
         return False
     if name in _NEUTRAL:
@@ -89,7 +92,7 @@ def asks_for_something(name: str, value: Any) -> bool:
     return is_number or not isinstance(value, (int, float)) or bool(value)
 
 
-def settings_on(config: Any) -> dict[str, Any]:
+def settings_on(config: PreTrainedConfig) -> dict[str, Any]:
     if config is None:
         return {}
     settings = {
@@ -105,7 +108,7 @@ def settings_on(config: Any) -> dict[str, Any]:
     return settings
 
 
-def _chosen_in(config: Any) -> dict[str, Any]:
+def _chosen_in(config: PreTrainedConfig) -> dict[str, Any]:
     """The settings of a config that the caller passed, also those that switch one of the model's off."""
     if config is None or isinstance(config, Mapping):
         return {name: value for name, value in (config or {}).items() if is_option(name)}
@@ -118,31 +121,14 @@ def _chosen_in(config: Any) -> dict[str, Any]:
     }
 
 
-def model_settings(model: Any) -> dict[str, Any]:
+def model_settings(model: PreTrainedModel) -> dict[str, Any]:
     config, own = model.config, getattr(model, "generation_config", None)
     # Before 4.26 the settings are on the model's config, and to 4.57 a change made there still counts.
     on_config = settings_on(config) if own is None or getattr(own, "_from_model_config", False) else {}
-    for name in ("use_cache", "output_attentions", "output_hidden_states"):
+    for name in ("output_attentions", "output_hidden_states", *TOKEN_IDS):
         on_config.pop(name, None)
     if getattr(config, "force_bos_token_to_be_generated", False):  # BART's spelling to 4.3
         on_config.setdefault("forced_bos_token_id", config.bos_token_id)
-    if own is not None:
-        on_config = {name: value for name, value in on_config.items() if name not in _TOKEN_IDS}
-    settings = {**on_config, **settings_on(own)}
-    settings.pop("use_cache", None)  # often left off by training; a cache changes nothing but the time
-    if settings.get("decoder_start_token_id") is None and getattr(config, "decoder_start_token_id", None) is not None:
-        settings["decoder_start_token_id"] = config.decoder_start_token_id
+    settings = {**on_config, **settings_on(own), **special_token_ids(model)}
+    settings.pop("use_cache", None)  # training often leaves it off, and a cache changes nothing but the time
     return settings
-
-
-def end_tokens(options: Mapping[str, Any]) -> list[int]:
-    ends = options.get("eos_token_id", [])
-    return list(ends) if isinstance(ends, (list, tuple)) else [ends]
-
-
-def start_token(options: Mapping[str, Any]) -> Any:
-    # Some multilingual BART checkpoints define only the last of these.
-    for token in (options.get("decoder_start_token_id"), options.get("bos_token_id"), *end_tokens(options)):
-        if token is not None:
-            return token
-    raise InputError("The model names no token for its decoder to start with. Pass decoder_start_token_id.")

@@ -1,19 +1,21 @@
-"""The set-up of one generation. It exists once, so that `stream` cannot drift from `generate`."""
+"""The set-up of one generation, which `generate` and `stream` share."""
 
 from __future__ import annotations
 
 from typing import Any, Mapping, NamedTuple
 
 import torch
+from torch import nn
 
+from .._cache.access import as_kvcache
 from .._forward import arguments
-from .._forward.forward import as_kvcache
 from .._inputs import InputsLike, moved_in_place, named_inputs
 from .._model import configs
+from .._model.special_tokens import TOKEN_IDS, end_tokens
 from .._model.wrappers import unwrap, weight_info
 from .._probes.profile import Profile, profile_of
 from ..errors import InputError, UnsupportedError, suggestion
-from .options import end_tokens, is_option, option_names, resolve
+from .options import is_option, option_names, resolve
 from .prompt import Prompt, take_prompt
 from .speech import OPTIONS as SPEECH_OPTIONS
 
@@ -28,7 +30,7 @@ _NOT_FOR_GENERATE = ("labels", "logits_to_keep", "donate")
 
 
 class Plan(NamedTuple):
-    model: Any
+    model: nn.Module
     profile: Profile
     prompt: Prompt
     options: dict[str, Any]  # those left for the release, without lengths and end tokens
@@ -54,11 +56,11 @@ class Plan(NamedTuple):
         return self.prompt.tail.device
 
 
-def make_plan(model: Any, inputs: InputsLike | None, cache: Any, keywords: Mapping[str, Any]) -> Plan:
+def make_plan(model: nn.Module, inputs: InputsLike | None, cache: object, keywords: Mapping[str, Any]) -> Plan:
     inner = unwrap(model)
     profile = profile_of(inner)
     weights = weight_info(inner, profile.embedding_path)
-    head = inner.get_output_embeddings() or getattr(inner, "lm_head", None)  # early GPT-J does not own up to it
+    head = inner.get_output_embeddings() or getattr(inner, "lm_head", None)  # early GPT-J does not report its head
     if profile.route.causal is False or (head is None and not getattr(inner, "can_generate", bool)()):
         raise UnsupportedError(f"{profile.name} cannot generate: that needs a causal model with a language-model head.")
     options = resolve({name: value for name, value in keywords.items() if is_option(name)}, inner)
@@ -85,9 +87,9 @@ def make_plan(model: Any, inputs: InputsLike | None, cache: Any, keywords: Mappi
         raise InputError(f"num_return_sequences={copies} needs as many beams, or do_sample=True without beams.")
     ends = end_tokens(options)
     pad = options.get("pad_token_id", -1)
-    for name in ("eos_token_id", "pad_token_id", "bos_token_id", "decoder_start_token_id"):
+    for name in TOKEN_IDS:
         options.pop(name, None)
-    # A quantized head has packed weights, and BART to 3.5 makes up a head whose own sizes are swapped.
+    # A quantized head has packed weights, and BART to 3.5 builds a head on demand, whose own sizes are swapped.
     weight = getattr(head, "weight", None)
     is_plain = type(head) is torch.nn.Linear and weight is not None and weight.dim() == 2
     vocabulary = len(weight) if weight is not None and is_plain else configs.setting(inner.config, ("vocab_size",)) or 0

@@ -5,19 +5,20 @@ from __future__ import annotations
 from typing import Any, Mapping, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._cache.access import metadata_of, past_of, with_mask
 from .._cache.kvcache import KVCache
 from .._forward.arguments import split_mask, take_fields
-from .._inputs import Inputs, as_tensor
+from .._inputs import IdsLike, Inputs, as_tensor
 from .._kv.media import Media, is_media
 from .._kv.past import Past, right_padded
 from .._kv.state import pick_rows
 from .._kv.tokens import Tokens, last_real_columns
+from .._model.special_tokens import start_token
 from .._model.wrappers import unwrap
 from .._probes.profile import Profile
 from ..errors import InputError, UnsupportedError
-from .options import start_token
 from .speech import OPTIONS as SPEECH_OPTIONS
 from .speech import speech_prompt
 
@@ -27,10 +28,16 @@ class Prompt(NamedTuple):
     ids: Tensor | None  # the whole sequence as ids, if it is known as such
     tail: Tokens  # the part to compute
     cache: KVCache | None  # the part before that
-    source: dict[str, Any]  # an encoder-decoder's source, as keywords of `forward`
+    source: dict[str, Any]  # an encoder-decoder's source, as the caller's keywords
     others: dict[str, Any]  # the model's own keywords
-    media: Mapping[str, Tensor] = {}  # those that stand in the tail
+    media: Mapping[str, Tensor] = {}  # those whose placeholders are in the tail
     all_media: Mapping[str, Tensor] = {}
+
+    def for_assistant(self, ids: Tensor, device: torch.device) -> Prompt:
+        """The whole prompt on an assistant model's device, without the main model's cache and keywords."""
+        tokens = Tokens({"input_ids": ids}, self.tokens.mask, *ids.shape).map(lambda part: part.to(device), *ids.shape)
+        source, media = Inputs(self.source).to(device), Inputs(self.all_media).to(device)
+        return Prompt(tokens, ids, tokens, None, source, {}, media, media)
 
     def rows(self, rows: Tensor) -> Prompt:
         """These rows, which must be equally long, without their padding."""
@@ -57,7 +64,7 @@ class Prompt(NamedTuple):
 
 
 def take_prompt(
-    named: Inputs, cache: KVCache | None, options: Mapping[str, Any], profile: Profile, model: Any
+    named: Inputs, cache: KVCache | None, options: Mapping[str, Any], profile: Profile, model: nn.Module
 ) -> Prompt:
     prefix, source, seq2seq = "", {}, profile.route.signature.seq2seq
     speech = {name: named.pop(name) for name in SPEECH_OPTIONS if name in named}
@@ -71,7 +78,7 @@ def take_prompt(
             cache = _start_decoder(named, source, cache, options, model, speech)
     beside_embeds = named.pop(prefix + "input_ids", None) if prefix + "inputs_embeds" in named else None
     given = Tokens.of(take_fields(named, prefix, None))
-    if cache is not None and not cache.length and cache._past.state is None and cache._past.source is None:
+    if cache is not None and not cache.length and past_of(cache).state is None and past_of(cache).source is None:
         cache = None
     if cache is not None and cache.batch_size == 1 and cache.length:
         cache = cache.repeat(given.batch)
@@ -82,10 +89,10 @@ def take_prompt(
     if positions is not None:
         start = _start_of(positions, given, cache)
         cache = cache and cache.keep(start)
-        before = before if cache is None or not cache.length else cache._past
+        before = before if cache is None or not cache.length else past_of(cache)
     elif cache is not None and cache.length and cache.batch_size != given.batch:
         raise InputError(f"The cache's batch size is {cache.batch_size}, but inputs has {given.batch} rows.")
-    before, given = split_mask(mask, mask_name, given, before, cache is not None and cache._metadata.mask_assumed)
+    before, given = split_mask(mask, mask_name, given, before, cache is not None and metadata_of(cache).mask_assumed)
     whole = before.tokens.join(given)
     if not min(whole.counts()):
         raise InputError("A row of the prompt has no real token.")
@@ -97,7 +104,7 @@ def take_prompt(
     tail = (
         whole.columns(reused, whole.width) if whole.fields else given.columns(reused - before.tokens.width, given.width)
     )
-    cache = cache and cache.keep(reused)._with_mask(whole.columns(0, reused).mask)
+    cache = cache and with_mask(cache.keep(reused), whole.columns(0, reused).mask)
     ids = whole.fields.get("input_ids", beside_embeds)
     if ids is not None and ids.shape != (whole.batch, whole.width):
         raise InputError(f"input_ids and inputs_embeds must stand for the same [{whole.batch}, {whole.width}] tokens.")
@@ -105,7 +112,12 @@ def take_prompt(
 
 
 def _start_decoder(
-    named: Inputs, source: Mapping[str, Any], cache: KVCache | None, options: Any, model: Any, speech: Mapping[str, Any]
+    named: Inputs,
+    source: Mapping[str, Any],
+    cache: KVCache | None,
+    options: Mapping[str, Any],
+    model: nn.Module,
+    speech: Mapping[str, Any],
 ) -> KVCache | None:
     """As upstream does, put the start token before a decoder prompt that lacks it."""
     if "decoder_inputs_embeds" in named:
@@ -138,7 +150,7 @@ def _start_decoder(
     return cache
 
 
-def _start_of(cache_position: Any, tail: Tokens, cache: KVCache | None) -> int:
+def _start_of(cache_position: IdsLike, tail: Tokens, cache: KVCache | None) -> int:
     positions = as_tensor(cache_position, "cache_position").flatten().tolist()
     if not positions or positions != list(range(int(positions[0]), int(positions[0]) + tail.width)) or positions[0] < 0:
         raise InputError(f"cache_position must count up by one over the {tail.width} tokens given, but is {positions}.")
@@ -150,7 +162,7 @@ def _start_of(cache_position: Any, tail: Tokens, cache: KVCache | None) -> int:
 
 def _reusable(cache: KVCache, whole: Tokens, tail_start: int) -> int:
     """The length of the longest prefix that the cache really holds, leaving each row's last real token to compute."""
-    held, device = cache._past.tokens, cache._past.device
+    held, device = past_of(cache).tokens, past_of(cache).device
     mask = whole.full_mask(device)
     most = int(last_real_columns(mask).min())
     if not held.fields or not whole.fields:
@@ -159,7 +171,7 @@ def _reusable(cache: KVCache, whole: Tokens, tail_start: int) -> int:
             raise InputError(
                 f"The cache holds {held.width} tokens that it does not know, and inputs only {whole.width}."
             )
-        if not cache._metadata.mask_assumed and not torch.equal(held.full_mask(device), mask[:, : held.width]):
+        if not metadata_of(cache).mask_assumed and not torch.equal(held.full_mask(device), mask[:, : held.width]):
             raise InputError("attention_mask does not start with the mask that the cache was computed with.")
         if most < tail_start:
             raise InputError("A row has no real token in the tail, and the cache does not know its tokens.")
@@ -178,12 +190,12 @@ def _with_same_media(
     cache: KVCache, reused: int, whole: Tokens, media: dict[str, Tensor], marks: list[int]
 ) -> tuple[int, dict[str, Tensor]]:
     """Equal ids are not enough where they mark an image or audio. Gives what is reusable, and the media after it."""
-    held = cache._past.media
+    held = past_of(cache).media
     if held is not None and reused >= held.stop:
         rest = held.rest_of(media)
         if rest is not None and (not rest or whole.batch == 1):
             return reused, rest
-    if media and not cache._past.tokens.fields and cache.length:
+    if media and not past_of(cache).tokens.fields and cache.length:
         raise UnsupportedError("The cache does not know which images or audio it holds. Use cache_position and a tail.")
     starts = [held.start] if held else []
     if media:

@@ -1,8 +1,8 @@
-"""The usual route: the release's own `generate` drives a stand-in whose logits come from `forward`."""
+"""The usual route: the release's own `generate` drives a proxy model whose logits come from a `Decoder`."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import torch
 import transformers
@@ -10,6 +10,8 @@ from torch import Tensor
 
 from .._cache.kvcache import KVCache
 from .._execution.generation_proxy import GenerationProxy
+from .._forward.arguments import check_keywords
+from .._inputs import Inputs
 from .._kv.tokens import Tokens
 from .._model.wrappers import unwrap, weight_info
 from .._probes import decoding
@@ -20,6 +22,9 @@ from .options import unsupported
 from .plan import Plan
 from .processors import PaddingAwareProcessor, forcing
 from .stopping import StopTracker, beam_criterion
+
+if TYPE_CHECKING:
+    from transformers.utils import ModelOutput
 
 _PROCESSED = ("logits_processor", "bad_words_ids", "repetition_penalty", "no_repeat_ngram_size", "suppress_tokens")
 _HANDLED_BY_COMPAT = (
@@ -37,7 +42,7 @@ class SearchResult(NamedTuple):
     new_tokens: Tensor
     mask: Tensor
     cache: KVCache | None  # None: the caller makes one of the tokens alone
-    native: Any
+    native: object
 
 
 def search(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResult:
@@ -63,7 +68,7 @@ def search(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResult:
     if watches and has_streamer:
         options["streamer"] = stops
     route = plan.profile.route
-    decoder = Decoder(plan.model, plan.prompt, route, plan.options, drafts)
+    decoder = Decoder(plan.model, plan.prompt, plan.options, drafts)
 
     def logits(ids: Tensor, count: int) -> Tensor:
         generated = ids[:, width:]
@@ -124,7 +129,7 @@ def release_options(plan: Plan, width: int, stops: StopTracker) -> dict[str, Any
     return options
 
 
-def read_native(plan: Plan, native: Any, width: int, stops: StopTracker) -> tuple[Tensor, Tensor]:
+def read_native(plan: Plan, native: Tensor | ModelOutput, width: int, stops: StopTracker) -> tuple[Tensor, Tensor]:
     generated = getattr(native, "sequences", native)[:, width:]
     is_cut_short = plan.options.keys() & {"max_time", "stop_strings", "stopping_criteria"}
     if plan.beams > 1 and plan.ends and generated.shape[1] < plan.max_new and not is_cut_short:
@@ -150,7 +155,7 @@ def _take_processor(plan: Plan, options: dict[str, Any], real: Tensor) -> Paddin
 
 
 def _source_processors(plan: Plan, options: dict[str, Any]) -> list[Any]:
-    """The stand-in has no encoder, so the options that look at the source are set up here."""
+    """The proxy has no encoder, so the options that look at the source are set up here."""
     classes = {
         "encoder_no_repeat_ngram_size": "EncoderNoRepeatNGramLogitsProcessor",
         "encoder_repetition_penalty": "EncoderRepetitionPenaltyLogitsProcessor",
@@ -168,7 +173,7 @@ def _source_processors(plan: Plan, options: dict[str, Any]) -> list[Any]:
     return processors
 
 
-def _row_by_row(processors: list[Any]) -> Any:
+def _row_by_row(processors: list[Any]) -> Callable[[Tensor, Tensor], Tensor]:
     def process(input_ids: Tensor, scores: Tensor) -> Tensor:
         each = len(scores) // len(processors)
         rows = zip(input_ids, scores)
@@ -187,13 +192,12 @@ def _set_up_drafts(plan: Plan, options: dict[str, Any], width: int) -> None:
     if "assistant_model" not in options:
         return
     assistant, inner = options["assistant_model"], unwrap(options["assistant_model"])
-    route, device = profile_of(inner).route, weight_info(inner).device or plan.device
+    profile, device = profile_of(inner), weight_info(inner).device or plan.device
     prompt = plan.prompt
-    if prompt.ids is None or route.signature.seq2seq != plan.profile.route.signature.seq2seq:
+    if prompt.ids is None or profile.route.signature.seq2seq != plan.profile.route.signature.seq2seq:
         raise InputError("assistant_model must be of the same kind as the model, and needs the whole prompt as ids.")
-    tokens = Tokens({"input_ids": prompt.ids}, prompt.tokens.mask, *prompt.ids.shape)
-    own_prompt = prompt._replace(tokens=tokens, tail=tokens, cache=None, others={}, media=prompt.all_media)
-    decoder = Decoder(assistant, own_prompt, route, {}, drafts=True)
+    check_keywords(Inputs(prompt.source, **prompt.all_media), assistant, profile)
+    decoder = Decoder(assistant, prompt.for_assistant(prompt.ids, device), {}, drafts=True)
 
     def logits(ids: Tensor, count: int) -> Tensor:
         scores = decoder.logits(ids[:, width:].to(device), 1).to(ids.device)

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._cache.kvcache import KVCache
 from .._forward.forward import forward
 from ..errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from transformers import GenerationConfig, PreTrainedConfig
 
 OPTIONS = ("language", "task")
 
 
-def speech_prompt(model: Any, settings: Any, start: Tensor, source: Mapping[str, Any], asked: Mapping[str, Any]) -> Any:
-    """The decoder's prompt after `start`, and the cache if the language had to be found by listening."""
+def speech_prompt(
+    model: nn.Module,
+    settings: GenerationConfig | PreTrainedConfig,
+    start: Tensor,
+    source: Mapping[str, Any],
+    asked: Mapping[str, Any],
+) -> tuple[Tensor, KVCache | None]:
+    """The decoder's prompt after `start`, and the cache if the language had to be detected."""
     forced = dict(getattr(settings, "forced_decoder_ids", None) or ())
     languages, tasks = getattr(settings, "lang_to_id", None), getattr(settings, "task_to_id", None)
     language, task = (asked.get(name) or getattr(settings, name, None) for name in OPTIONS)

@@ -59,7 +59,7 @@ class StopTracker:
         """One stopping criterion for `criteria`, each of which may answer for each row or for all."""
         by_row = stops_single_rows()
 
-        def stop(input_ids: Tensor, scores: Any, **kwargs: Any) -> Any:
+        def stop(input_ids: Tensor, scores: object, **kwargs: object) -> Tensor | bool:
             stopped = _any_of(criteria, input_ids, scores, **kwargs)
             for row in stopped.long().nonzero()[:, 0].tolist():
                 self._end(row, input_ids.shape[1] - prompt_width)
@@ -74,14 +74,14 @@ class StopTracker:
 def beam_criterion(criteria: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
     by_row = stops_single_rows()
 
-    def stop(input_ids: Tensor, scores: Any, **kwargs: Any) -> Any:
+    def stop(input_ids: Tensor, scores: object, **kwargs: object) -> Tensor | bool:
         stopped = _any_of(criteria, input_ids, scores, **kwargs)
         return stopped if by_row else bool(stopped.all())
 
     return stop
 
 
-def _any_of(criteria: Sequence[Callable[..., Any]], input_ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
+def _any_of(criteria: Sequence[Callable[..., Any]], input_ids: Tensor, scores: object, **kwargs: object) -> Tensor:
     stopped = torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
     for criterion in criteria:
         stopped = stopped | torch.as_tensor(criterion(input_ids, scores, **kwargs), device=input_ids.device).bool()

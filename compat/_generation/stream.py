@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import weakref
 from concurrent.futures import Future
-from typing import Any, Callable, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Generic, TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._cache.kvcache import KVCache
 from .._inputs import InputsLike
 from ..errors import InputError
 from .generate import GenerateOutput
@@ -16,16 +17,35 @@ from .plan import Plan, make_plan
 from .text_deltas import TextDeltas
 from .worker import Chunk, Worker
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 T = TypeVar("T")
 
 
-def stream(model: Any, inputs: InputsLike | None = None, *, cache: Any = None, **options: Any) -> Stream:
-    """`generate` with the same arguments, as a [batch, k] tensor for each step. Beam search gives one final chunk."""
+def stream(
+    model: nn.Module, inputs: InputsLike | None = None, *, cache: KVCache | object | None = None, **options: object
+) -> Stream:
+    """Generate step by step. The chunks join to the `new_tokens` of `generate`.
+
+    Args:
+        model: As for `generate`.
+        inputs: As for `generate`.
+        cache: As for `generate`.
+        **options: As for `generate`.
+
+    Returns:
+        An iterator of [batch, k] tensors, one for each step. Beam search gives one final chunk.
+
+    Raises:
+        InputError: An argument is wrong. Errors that arise during a step are raised in the reader.
+        UnsupportedError: This release lacks an option, or this model cannot generate.
+    """
     return Stream(make_plan(model, inputs, cache, options))
 
 
 class Stream:
-    """Read it with `for` or `async for`. Leaving the loop or a `with` block stops the work."""
+    """What `stream` returns. Read it with `for` or `async for`. Leaving the loop or a `with` block stops the work."""
 
     def __init__(self, plan: Plan) -> None:
         self._rows = plan.prompt.tail.batch * plan.copies
@@ -35,18 +55,34 @@ class Stream:
 
     @property
     def result(self) -> GenerateOutput:
-        """What `generate` returns. It is there once the stream has been read to its end."""
+        """What `generate` would have returned.
+
+        Raises:
+            InputError: The stream has not been read to its end.
+        """
         if self._worker.result is None:
             raise InputError("The stream has no result, because it has not been read to its end.")
         return self._worker.result
 
-    def text(self, tokenizer: Any, *, skip_special_tokens: bool = True, **options: Any) -> Reader[Any]:
-        """The new text, in deltas: a string for one row, or a list with a string for each row."""
+    def text(
+        self, tokenizer: PreTrainedTokenizerBase, *, skip_special_tokens: bool = True, **options: object
+    ) -> Reader[Any]:
+        """Read the stream as text.
+
+        Args:
+            tokenizer: The model's tokenizer.
+            skip_special_tokens: Leave special tokens out of the text.
+            **options: Further keywords of `decode`.
+
+        Returns:
+            An iterator of the new text, which never splits a character: a string for one row, or else a list of
+            strings.
+        """
         rows = [
             TextDeltas(tokenizer, {"skip_special_tokens": skip_special_tokens, **options}) for _ in range(self._rows)
         ]
 
-        def as_text(chunk: Chunk) -> Any:
+        def as_text(chunk: Chunk) -> str | list[str] | None:
             if chunk is None:
                 deltas = [row.add([], is_last=True) for row in rows]
             else:
@@ -57,9 +93,11 @@ class Stream:
         return Reader(self, as_text)
 
     def close(self) -> None:
+        """Stop the work, and wait for the step in progress."""
         self._stop()
 
     async def aclose(self) -> None:
+        """`close`, without blocking the event loop."""
         await asyncio.get_running_loop().run_in_executor(None, self._stop)
 
     def __iter__(self) -> Reader[Tensor]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._text.encoding import decode
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 
@@ -12,7 +15,7 @@ _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 class TextDeltas:
     """The deltas of one row. They join to the text of all its tokens, and none holds part of a character."""
 
-    def __init__(self, tokenizer: Any, options: dict[str, Any]) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, options: dict[str, Any]) -> None:
         self._tokenizer, self._options = tokenizer, options
         # A token's text depends on the one before it, so those of the last delta stay, as context.
         self._tokens: list[int] = []

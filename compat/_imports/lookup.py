@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import re
 from importlib import import_module
-from typing import Any, Iterator
+from typing import Iterator
 
 import transformers
 
-from .._probes.versions import transformers_release, versions
+from .._probes.versions import has_place, is_recorded_release, versions, why_absent_here
 from ..changes import names
-from ..changes.explanations import why_absent
-from ..changes.releases import recorded_releases
 from ..changes.successors import other_names
 from .backports import BACKPORTS, backport
 from .modules import definitions, installed_path, upstream_module
 
-ABSENT: Any = object()
+ABSENT = object()
 
 
-def find(name: str, module: str = "") -> Any:
+def find(name: str, module: str = "") -> object:
     """What `transformers.module.name` stands for, or ABSENT. Upstream's own object always comes first."""
     found = _own(name, module)
     for other in other_names(name):
@@ -30,11 +28,11 @@ def find(name: str, module: str = "") -> Any:
 
 def missing(name: str, module: str = "") -> str:
     where = f"transformers.{module}".rstrip(".")
-    reason = why_absent(name, transformers_release(), module)
+    reason = why_absent_here(name, module)
     return f"{where} has no {name!r} in release {versions.transformers}. {reason}"
 
 
-def _own(name: str, module: str) -> Any:
+def _own(name: str, module: str) -> object:
     path = f"{module}.{name}".lstrip(".")
     found = getattr(upstream_module(module), name, ABSENT)
     if found is not ABSENT:
@@ -45,7 +43,7 @@ def _own(name: str, module: str) -> Any:
     return next((candidate for candidate in candidates if candidate is not ABSENT), ABSENT)
 
 
-def _by_path(path: str) -> Any:
+def _by_path(path: str) -> object:
     if ":" in path:
         package, name = path.split(":")
         return getattr(import_module(package), name, ABSENT)
@@ -54,16 +52,15 @@ def _by_path(path: str) -> Any:
 
 
 def _other_homes(name: str, module: str) -> Iterator[str]:
-    release = transformers_release()
-    kin = names.lineage(name, module) if module else []
-    if not kin:
+    related = names.lineage(name, module) if module else []
+    if not related:
         yield ""
-    places = kin or names.places_of(name)
-    yield from (place.module for place in places if place.holds_on(release))
-    if not kin:
+    places = related or names.places_of(name)
+    yield from (place.module for place in places if has_place(place))
+    if not related:
         yield from _MASK_HELPER_HOMES if name in ("_expand_mask", "_make_causal_mask") else _model_modules(name)
     # The records hold no private name, and cannot know where a later release or a fork has put a public one.
-    if not places or release not in recorded_releases("transformers") or any(p.holds_on(release) for p in places):
+    if not places or not is_recorded_release() or any(map(has_place, places)):
         yield from definitions().get(name, ())
 
 

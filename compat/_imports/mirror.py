@@ -7,7 +7,6 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 from .lookup import ABSENT, find, missing
 from .modules import is_module, upstream_module
@@ -17,13 +16,13 @@ def mirror_transformers(prefix: str) -> None:
     """Turn the package of this name into the mirror of the top level, with the others below it."""
 
     class Mirror(ModuleType):
-        def __getattr__(self, name: str) -> Any:
+        def __getattr__(self, name: str) -> object:
             return _attribute(prefix, _inner(prefix, self.__name__), name)
 
         def __dir__(self) -> list[str]:
             return dir(upstream_module(_inner(prefix, self.__name__)))
 
-        def __setattr__(self, name: str, value: Any) -> None:
+        def __setattr__(self, name: str, value: object) -> None:
             if not name.startswith("__") and not isinstance(value, Mirror):
                 raise AttributeError(f"Setting {name!r} on {self.__name__} would not reach transformers. Patch that.")
             super().__setattr__(name, value)
@@ -59,7 +58,7 @@ def _inner(prefix: str, fullname: str) -> str:
     return fullname[len(prefix) + 1 :]
 
 
-def _attribute(prefix: str, module: str, name: str) -> Any:
+def _attribute(prefix: str, module: str, name: str) -> object:
     if name.startswith("__"):  # tools ask every module for these
         if name not in ("__version__", "__all__"):
             raise AttributeError(name)

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import transformers
 
@@ -18,7 +18,7 @@ _LIBRARY_FOLDERS = ("generation", "integrations", "loss", "pipelines", "quantize
 _DEFINITION = re.compile(rb"^(?:(?:class|def) (\w+)|([A-Z_]+)(?::.*)? = )", re.MULTILINE)
 
 
-def upstream_module(module: str) -> Any:
+def upstream_module(module: str) -> ModuleType | None:
     """None if the release has no such module. The top level is the module with an empty name."""
     path = installed_path(module)
     return None if path is None else import_module(f"transformers.{path}".rstrip("."))

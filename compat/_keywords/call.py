@@ -4,46 +4,45 @@ from __future__ import annotations
 
 from typing import Any, Callable, TypeVar
 
+from .._model.signatures import Signature
 from .._probes.loader import loader
-from .._probes.versions import transformers_release, versions
+from .._probes.versions import has_change, versions
+from ..changes.keywords import INTERCHANGEABLE
 from ..changes.record import Change
 from ..changes.records import CHANGES
 from ..errors import InputError, UnsupportedError, suggestion
 from .layers import fit_layer_arguments
-from .target import Signature, Target, target_of
+from .target import Target, target_of
 from .training import fit_training_arguments
 
 T = TypeVar("T")
 
 
-def _spellings() -> dict[str, tuple[str, ...]]:
-    """Every spelling of each renamed keyword, newest first. Renames that share a spelling are of one keyword."""
-    groups: dict[str, tuple[str, ...]] = {}
-    for change in CHANGES.values():
-        for names in change.keywords:
-            known = [name for spelling in names for name in groups.get(spelling, ())]
-            is_newer = names[0] not in known
-            merged = tuple(dict.fromkeys([*names, *known] if is_newer else [*known, *names]))
-            groups.update(dict.fromkeys(merged, merged))
-    return groups
-
-
-_SPELLINGS = _spellings()
 _RETIRED = {name: change for change in CHANGES.values() for name in change.retired}
-# A `forward` that names none of these would swallow them. Elsewhere `**kwargs` may well read them.
+# A `forward` that names none of these would ignore them. Elsewhere `**kwargs` may well read them.
 _NAMED_BY_FORWARD = ("cache", "logits_to_keep")
 _LOADING = ("from_pretrained", "from_config", "_from_config", "pipeline", "push_to_hub", "save_pretrained")
 
 
-def call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Call a function, class or module, each keyword in the spelling that it takes on this release.
+def call(function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
+    """Call a function, class or module, with each keyword in the spelling that it takes on this release.
 
-    A keyword whose effect cannot be kept is an error.
+    Args:
+        function: What to call.
+        *args: Passed on as they are.
+        **kwargs: In the spelling of any release.
+
+    Returns:
+        What `function` returns.
+
+    Raises:
+        InputError: A keyword is unknown, or two spellings of one have different values.
+        UnsupportedError: A keyword's effect cannot be kept on this release.
     """
     return function(*args, **fitted_keywords(function, args, kwargs))
 
 
-def fitted_keywords(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def fitted_keywords(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     target = target_of(function)
     signature = target.signature
     keywords = _respelled(kwargs, target)
@@ -61,7 +60,7 @@ def _respelled(given: dict[str, Any], target: Target) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
     sources: dict[str, str] = {}
     for name, value in given.items():
-        own = _own_spelling(name, target) if name in _SPELLINGS else name
+        own = _own_spelling(name, target) if name in INTERCHANGEABLE else name
         earlier = keywords.get(own)
         if earlier is not None and value is not None and earlier is not value and not _equal(earlier, value):
             raise InputError(f"{sources[own]} and {name} are one keyword, but were given different values.")
@@ -75,7 +74,7 @@ def _equal(one: object, other: object) -> bool:
 
 
 def _own_spelling(name: str, target: Target) -> str:
-    spellings, signature = _SPELLINGS[name], target.signature
+    spellings, signature = INTERCHANGEABLE[name], target.signature
     if _is_loading(signature) and spellings[0] in ("dtype", "token"):
         return (loader().dtype_keyword if spellings[0] == "dtype" else loader().token_keyword) or name
     return next((spelling for spelling in spellings if spelling in signature.keywords), name)
@@ -86,7 +85,7 @@ def _is_loading(signature: Signature) -> bool:
     return signature.is_upstream and (is_config or signature.name.rpartition(".")[2] in _LOADING)
 
 
-def _is_dispensable(name: str, value: Any, target: Target) -> bool:
+def _is_dispensable(name: str, value: object, target: Target) -> bool:
     """For a keyword that the signature does not name: whether to leave it out. Raises if its effect would be lost."""
     signature = target.signature
     if signature.is_open and not signature.is_upstream:
@@ -94,10 +93,10 @@ def _is_dispensable(name: str, value: Any, target: Target) -> bool:
     if name in _RETIRED:
         change = _RETIRED[name]
         is_kept = any(value is kept or _equal(value, kept) for kept in change.retired[name])
-        if is_kept and (value is None or value is False or change.holds_on(transformers_release())):
+        if is_kept and (value is None or value is False or has_change(change)):
             return True
         raise _refusal(signature, name, change)
-    newest = _SPELLINGS.get(name, ("",))[0]
+    newest = INTERCHANGEABLE.get(name, ("",))[0]
     is_lost = not signature.is_open or (newest in _NAMED_BY_FORWARD and target.owner is not None)
     if _is_loading(signature) and newest in ("dtype", "token"):
         is_lost = loader().dtype_keyword is None if newest == "dtype" else not loader().takes_token
@@ -113,5 +112,5 @@ def _is_dispensable(name: str, value: Any, target: Target) -> bool:
 
 
 def _refusal(signature: Signature, name: str, change: Change | None = None) -> UnsupportedError:
-    reason = f"{change}" if change else "It takes none of " + ", ".join(_SPELLINGS[name]) + "."
+    reason = f"{change}" if change else "It takes none of " + ", ".join(INTERCHANGEABLE[name]) + "."
     return UnsupportedError(f"{signature.name} cannot keep the effect of {name}= with {versions}. {reason}")

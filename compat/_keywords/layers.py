@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterable
 
 import torch
 from torch import Tensor
 
 from .._execution.route import CACHE_KEYWORDS
 from .._layers.native_caches import cache_length
+from .._model.signatures import Signature
 from .._probes.versions import versions
+from ..changes.keywords import old_spellings, spellings
 from ..changes.records import CHANGES
 from ..errors import UnsupportedError
 from .target import Target
 
-_CACHES = (*CACHE_KEYWORDS, "past_key_value", "layer_past")
-_TOKENS = ("hidden_states", "inputs_embeds", "input_embeds", "input_ids")
+_CACHES = (*CACHE_KEYWORDS, *old_spellings("layer-cache-keyword"))
+_TOKENS = ("hidden_states", *spellings("inputs_embeds"), "input_ids")
 
 
 def fit_layer_arguments(keywords: dict[str, Any], args: tuple[Any, ...], target: Target) -> None:
@@ -28,7 +30,7 @@ def fit_layer_arguments(keywords: dict[str, Any], args: tuple[Any, ...], target:
         return  # the user's own `**kwargs`, which get what was given
     cache = next((given[name] for name in _CACHES if given.get(name) is not None), None)
     is_object = hasattr(cache, "get_seq_length")
-    if is_object and signature.is_upstream and not signature.knows_cache_objects:
+    if is_object and signature.is_upstream and not _knows_cache_objects(signature):
         raise UnsupportedError(f"With {versions}, {signature.name} takes its cache as tuples, not as an object.")
     # Whole models count for themselves, and so does a layer without a cache.
     is_layer = target.owner is not None and not hasattr(target.owner, "base_model_prefix")
@@ -47,11 +49,16 @@ def fit_layer_arguments(keywords: dict[str, Any], args: tuple[Any, ...], target:
         _fit_mask_builder(keywords, given, target)
 
 
-def _positions(given: dict[str, Any], cache: Any, target: Target) -> Tensor | None:
+def _knows_cache_objects(signature: Signature) -> bool:
+    """Whether its module has a cache class. No probe can tell without running the caller's own layer."""
+    return any("Cache" in name for name in getattr(signature.receiver, "__globals__", ()))
+
+
+def _positions(given: dict[str, Any], cache: object, target: Target) -> Tensor | None:
     tokens = next((given[name] for name in _TOKENS if isinstance(given.get(name), Tensor)), None)
     if tokens is None:
         return None
-    parts = target.owner.modules() if target.owner is not None else ()
+    parts: Iterable[Any] = target.owner.modules() if target.owner is not None else ()
     layer = next((part.layer_idx for part in parts if getattr(part, "layer_idx", None) is not None), None)
     start = cache_length(cache, layer)
     return torch.arange(start, start + tokens.shape[1], device=tokens.device)

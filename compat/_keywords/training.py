@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Any, Callable, Iterable
 
+from .._model.signatures import Signature
 from .._probes.versions import versions
 from ..changes.records import CHANGES
 from ..errors import InputError, UnsupportedError
-from .target import Signature
 
 # As a share, this is all the steps. As `warmup_steps`, 1.0 would be one step.
 _ALMOST_ONE = 1 - 2**-53
 
 
-def fit_training_arguments(keywords: dict[str, Any], signature: Signature, function: Any) -> None:
+def fit_training_arguments(keywords: dict[str, Any], signature: Signature, function: Callable[..., object]) -> None:
     _fit_warmup(keywords, signature, function)
     if "group_by_length" in signature.keywords and "train_sampling_strategy" not in signature.keywords:
         strategy = keywords.pop("train_sampling_strategy", "random")
@@ -42,7 +42,7 @@ def fit_training_arguments(keywords: dict[str, Any], signature: Signature, funct
             raise _refusal("logging_dir", "warmup-ratio")
 
 
-def _fit_warmup(keywords: dict[str, Any], signature: Signature, function: Any) -> None:
+def _fit_warmup(keywords: dict[str, Any], signature: Signature, function: Callable[..., object]) -> None:
     """A count wins over a share, as it did while there were two keywords."""
     steps, share = keywords.get("warmup_steps") or 0, keywords.get("warmup_ratio") or 0
     if not 0 <= share <= 1:
@@ -61,19 +61,19 @@ def _fit_warmup(keywords: dict[str, Any], signature: Signature, function: Any) -
         raise UnsupportedError(f"With {versions} a warm-up is a number of steps, not a share. Use 4.4 or later.")
 
 
-def _takes_share(function: Any) -> bool:
+def _takes_share(function: Callable[..., object]) -> bool:
     """From 5.0 `warmup_steps` is declared as a float."""
     field = getattr(function, "__dataclass_fields__", {}).get("warmup_steps")
     parameter = inspect.signature(function).parameters.get("warmup_steps")
     return "float" in str(field.type if field else getattr(parameter, "annotation", ""))
 
 
-def _merge(keywords: dict[str, Any], name: str, value: Any) -> None:
+def _merge(keywords: dict[str, Any], name: str, value: object) -> None:
     if value is not None and keywords.setdefault(name, value) != value:
         raise InputError(f"{name}={keywords[name]!r} contradicts another keyword, which asks for {value!r}.")
 
 
-def _as_set(value: Any) -> set[str]:
+def _as_set(value: str | Iterable[str]) -> set[str]:
     return {value} if isinstance(value, str) else set(value)
 
 

@@ -7,13 +7,17 @@ the installed release filled itself, and an object with any other attribute does
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Any, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from .layer import Layer
 from .trees import copy_containers, tensors
+
+if TYPE_CHECKING:
+    from transformers import Cache
+    from transformers.cache_utils import DynamicLayer
 
 
 @lru_cache(maxsize=None)
@@ -33,7 +37,7 @@ def _plain_forms() -> tuple[Any, dict[str, Any], Any, dict[str, Any]]:
     return type(specimen), vars(specimen), type(layer), vars(layer)
 
 
-def _as_layers(pairs: Any) -> list[Layer] | None:
+def _as_layers(pairs: Iterable[tuple[Any, Any]]) -> list[Layer] | None:
     layers = []
     for keys, values in pairs:
         if not isinstance(keys, Tensor) or keys.dim() != 4:
@@ -42,7 +46,7 @@ def _as_layers(pairs: Any) -> list[Layer] | None:
     return layers
 
 
-def _read(native: Any, container: str) -> list[Layer] | None:
+def _read(native: Cache, container: str) -> list[Layer] | None:
     if type(native).__name__ == "EncoderDecoderCache":
         own, cross = _read(native.self_attention_cache, container), _read(native.cross_attention_cache, container)
         if not own or not cross or len(own) != len(cross):
@@ -60,22 +64,22 @@ def _read(native: Any, container: str) -> list[Layer] | None:
         return _as_layers(zip(native.key_cache, native.value_cache))
     pairs = []
     for layer in native.layers:
-        # Reading comes first, because it makes a layer plain again that has put off its copies.
+        # Read before the type check: reading turns a layer with a shared prefix back into a plain one.
         pairs.append((getattr(layer, "keys", None), getattr(layer, "values", None)))
         if type(layer) is not layer_class or vars(layer).keys() != layer_attributes.keys():
             return None
     return _as_layers(pairs)
 
 
-def read_layers(native: Any, batch: int | None) -> list[Layer] | None:
+def read_layers(native: Cache, batch: int | None) -> list[Layer] | None:
     return _read(native, "layers")
 
 
-def read_key_cache(native: Any, batch: int | None) -> list[Layer] | None:
+def read_key_cache(native: Cache, batch: int | None) -> list[Layer] | None:
     return _read(native, "key_cache")
 
 
-def layers_within(native: Any, strictly: bool = False) -> list[Layer] | None:
+def layers_within(native: Cache, strictly: bool = False) -> list[Layer] | None:
     """The keys and values in a cache object of any class. `strictly` asks that it holds no other state."""
     if hasattr(native, "self_attention_cache"):
         own, cross = (
@@ -95,14 +99,14 @@ def layers_within(native: Any, strictly: bool = False) -> list[Layer] | None:
     return layers or None
 
 
-def write(layers: Sequence[Layer]) -> Any:
+def write(layers: Sequence[Layer]) -> Cache:
     own = _dynamic_cache(layers)
     if layers[0].cross_keys is None:
         return own
     return _cache_utils().EncoderDecoderCache(own, _dynamic_cache([Layer(*layer.tensors[2:]) for layer in layers]))
 
 
-def empty_cache(seq2seq: bool) -> Any:
+def empty_cache(seq2seq: bool) -> Cache:
     classes = _cache_utils()
     return (
         classes.EncoderDecoderCache(classes.DynamicCache(), classes.DynamicCache())
@@ -111,14 +115,14 @@ def empty_cache(seq2seq: bool) -> Any:
     )
 
 
-def _dynamic_cache(layers: Sequence[Layer]) -> Any:
+def _dynamic_cache(layers: Sequence[Layer]) -> Cache:
     cache_class, cache_attributes, layer_class, layer_attributes = _plain_forms()
-    cache: Any = object.__new__(cache_class)
+    cache: Cache = object.__new__(cache_class)
     attributes = vars(cache)
     if "layers" in cache_attributes:
         attributes.update(cache_attributes, layers=[])
         for keys, values, _, _ in layers:
-            layer: Any = object.__new__(layer_class)
+            layer: DynamicLayer = object.__new__(layer_class)
             own = layer.__dict__ = layer_attributes.copy()
             own["keys"], own["values"] = keys, values
             if "device" in own:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 from torch import Tensor
 
 from . import dynamic_cache
 from .layer import Layer
 from .storage import stack_pair
+
+Tuples = Tuple[Tuple[Tensor, ...], ...]
 
 
 class Layout(NamedTuple):
@@ -19,11 +21,11 @@ class Layout(NamedTuple):
     write: Callable[[Sequence[Layer]], Any]
 
 
-def _is_sequence(value: Any, item_type: Any) -> bool:
+def _is_sequence(value: object, item_type: type | tuple[type, ...]) -> bool:
     return isinstance(value, (list, tuple)) and len(value) > 0 and all(isinstance(item, item_type) for item in value)
 
 
-def _is_rows_of_tensors(native: Any, dims: int, sizes: tuple[int, ...]) -> bool:
+def _is_rows_of_tensors(native: object, dims: int, sizes: tuple[int, ...]) -> bool:
     if not isinstance(native, (list, tuple)):
         return False
     for entry in native:  # loops, because generators would cost a tiny model's step several percent
@@ -46,7 +48,7 @@ def _read_stacked(native: Any, batch: int | None) -> list[Layer] | None:
     return None
 
 
-def _write_stacked(layers: Sequence[Layer]) -> Any:
+def _write_stacked(layers: Sequence[Layer]) -> tuple[Tensor, ...]:
     return tuple(stack_pair(layer.keys, layer.values) for layer in layers)
 
 
@@ -54,7 +56,7 @@ def _read_tuples(native: Any, batch: int | None) -> list[Layer] | None:
     return [Layer(*entry) for entry in native] if _is_rows_of_tensors(native, 4, (2, 4)) else None
 
 
-def _write_tuples(layers: Sequence[Layer]) -> Any:
+def _write_tuples(layers: Sequence[Layer]) -> Tuples:
     if layers[0].cross_keys is None:
         return tuple([layer[:2] for layer in layers])
     return tuple(layer.tensors[:2] + tuple(map(_mergeable, layer.tensors[2:])) for layer in layers)
@@ -64,7 +66,7 @@ def _read_transposed(native: Any, batch: int | None) -> list[Layer] | None:
     return [layer.map(_swapped) for layer in _read_tuples(native, batch) or ()] or None
 
 
-def _write_transposed(layers: Sequence[Layer]) -> Any:
+def _write_transposed(layers: Sequence[Layer]) -> Tuples:
     return tuple(layer.map(_swapped).tensors for layer in layers)
 
 
@@ -81,7 +83,7 @@ def _read_folded(native: Any, batch: int | None) -> list[Layer] | None:
     return [Layer(*(part.view(batch, len(part) // batch, *part.shape[1:]) for part in pair)) for pair in pairs]
 
 
-def _write_folded(layers: Sequence[Layer]) -> Any:
+def _write_folded(layers: Sequence[Layer]) -> Tuples:
     return tuple((layer.keys.flatten(0, 1).transpose(1, 2), layer.values.flatten(0, 1)) for layer in layers)
 
 
@@ -91,7 +93,7 @@ def _read_fused(native: Any, batch: int | None) -> list[Layer] | None:
     return None
 
 
-def _write_fused(layers: Sequence[Layer]) -> Any:
+def _write_fused(layers: Sequence[Layer]) -> list[Tensor]:
     # Two halves of one tensor are joined again without a copy.
     return [stack_pair(layer.keys[:, 0], layer.values[:, 0]).permute(1, 2, 0, 3).flatten(2) for layer in layers]
 
@@ -106,7 +108,7 @@ def _read_dicts(native: Any, batch: int | None) -> list[Layer] | None:
     return [Layer(*(entry[half][part] for half in _DICT_HALVES for part in _DICT_PARTS)) for entry in native]
 
 
-def _write_dicts(layers: Sequence[Layer]) -> Any:
+def _write_dicts(layers: Sequence[Layer]) -> list[dict[str, dict[str, Tensor]]]:
     return [
         {half: dict(zip(_DICT_PARTS, map(_mergeable, layer.tensors[2 * i :]))) for i, half in enumerate(_DICT_HALVES)}
         for layer in layers

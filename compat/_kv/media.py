@@ -1,29 +1,32 @@
-"""Images, video and audio that stand in a decoder's tokens."""
+"""Images, video and audio among a decoder's tokens."""
 
 from __future__ import annotations
 
 import re
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple
 
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 _INPUT = re.compile(r"pixel|image|video|audio|feature|aspect_ratio|_grid")
 _PLACEHOLDER = re.compile(r"(image|video|audio)_token_(id|index)$")
 
 
-def is_media(name: str, value: Any) -> bool:
+def is_media(name: str, value: object) -> bool:
     return name != "input_ids" and isinstance(value, Tensor) and _INPUT.search(name) is not None
 
 
-def placeholders(config: Any) -> list[int]:
+def placeholders(config: PreTrainedConfig) -> list[int]:
     """The ids that mark where media go."""
     return [value for name, value in vars(config).items() if _PLACEHOLDER.search(name) and isinstance(value, int)]
 
 
 class Media(NamedTuple):
     inputs: Mapping[str, Tensor]
-    start: int  # the first column that they stand in
+    start: int  # the first column of their placeholder tokens
     stop: int
     by_row: bool  # each input has one entry for each row
 

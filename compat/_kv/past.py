@@ -7,8 +7,9 @@ from typing import Callable, Mapping, NamedTuple
 import torch
 from torch import Tensor
 
+from ..errors import UnsupportedError
 from .media import Media
-from .state import AttentionState, State
+from .state import AttentionState, State, pick_rows
 from .tokens import Padding, Tokens
 
 
@@ -34,7 +35,7 @@ class Past(NamedTuple):
 
     @property
     def computed(self) -> int:
-        """The number of tokens that the state stands for."""
+        """The number of tokens that the state holds."""
         return self.tokens.width - (0 if self.pending is None else self.pending.width)
 
     @property
@@ -49,14 +50,52 @@ class Past(NamedTuple):
         return found if self.source is None or self.source.states is None else [*found, self.source.states]
 
     def without_tokens(self) -> Past:
-        """For state that the tokens alone no longer account for, so that it is never computed again from them."""
+        """For state that the tokens alone would not reproduce, so that it is never recomputed from them."""
         return self._replace(tokens=self.tokens._replace(fields={}), media=None)
 
     def without_state(self) -> Past:
         return self._replace(state=None, pending=None)
 
+    def sized_for(self, batch: int) -> Past:
+        """An empty past fits any batch size."""
+        return self if self.tokens.width or self.source is not None else Past(Tokens.empty(batch), self.state)
+
+    def with_own_layer_list(self) -> Past:
+        """For a donated step, which empties the list. A fork of the cache may share the original one."""
+        state = self.state
+        if not isinstance(state, AttentionState):
+            return self
+        return self._replace(state=AttentionState(list(state.layers), state.pruned, state.edited_to))
+
+    def media_with(self, later: Media | None) -> Media | None:
+        """These media and then `later`. None also if one call could not take both."""
+        return self.media.then(later, self.tokens.batch) if self.media and later else self.media or later
+
+    def checked(self, action: str) -> Past:
+        """Raises if `action` has left neither the state nor the tokens to compute it from."""
+        if self.state is None and self.tokens.width and not self.tokens.fields:
+            raise UnsupportedError(
+                f"{action} cannot be exact here, since it would cut through an image, an edit, a sliding window or "
+                "recurrent state, and the cache does not know the tokens to compute again."
+            )
+        return self
+
+    def select(self, rows: Tensor) -> Past:
+        return self.rows(pick_rows(rows), len(rows)).checked("select")
+
+    def repeat(self, times: int) -> Past:
+        """Each row `times` times in succession. A single row is repeated without a copy."""
+        if times == 1:
+            return self.checked("repeat")
+        if self.tokens.batch == 1:
+            return self.rows(lambda tensor: tensor.expand(times, *tensor.shape[1:]), times).checked("repeat")
+        return self.select(torch.arange(self.tokens.batch).repeat_interleave(times))
+
+    def drop(self, count: int) -> Past:
+        return (self.keep(self.tokens.width - count) if count else self).checked("keep")
+
     def rows(self, change: Callable[[Tensor], Tensor], batch: int) -> Past:
-        """Rearrange the batch. State that cannot follow is left behind."""
+        """Rearrange the batch. State that cannot be rearranged is dropped."""
         if self.media is not None and not self.media.by_row:
             return self.without_tokens().rows(change, batch)
         state = self.state and self.state.rows(change, self.tokens.batch, batch)
@@ -69,7 +108,7 @@ class Past(NamedTuple):
         )
 
     def keep(self, length: int) -> Past:
-        """The first `length` tokens. State that cannot be cut exactly is left behind."""
+        """The first `length` tokens. State that cannot be cut exactly is dropped."""
         tokens, computed, media = self.tokens.columns(0, length), self.computed, self.media
         if media is not None and length < media.stop:
             if length > media.start:  # half an image can neither be continued nor computed again
@@ -89,7 +128,7 @@ class Past(NamedTuple):
         return Past(self.tokens.take(rows, columns), state, self.source)
 
     def ended_with(self, ending: Tokens, held: int) -> Past:
-        """The last `held` tokens start `ending`, though its mask may turn some into padding. The rest is pending."""
+        """End with `ending`, of which the state holds the first `held` tokens. The others become pending."""
         past = self._replace(tokens=self.tokens.columns(0, self.tokens.width - held).join(ending))
         # Padding that was fed as tokens can be masked out of keys and values, but not out of other state.
         holds_padding = ending.columns(0, held).mask is not None and not isinstance(self.state, AttentionState)

@@ -7,12 +7,16 @@ made again only if the new cache is used, which after scoring it seldom is. This
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Any, Sequence, SupportsIndex
 
 import torch
 from torch import Tensor
 
 from .layer import Layer
+
+if TYPE_CHECKING:
+    from transformers import Cache
+    from transformers.cache_utils import DynamicLayer
 
 
 class SharedPrefixLayer:
@@ -26,8 +30,8 @@ class SharedPrefixLayer:
     def joined(self) -> Layer:
         held = self._held
         if not isinstance(held, Layer):
-            with torch.inference_mode(False):  # whoever reads it first must not decide what later readers may do
-                parts = [torch.cat([stem.expand(len(ends), -1, -1, -1), ends], 2) for stem, ends in held]
+            with torch.inference_mode(False):  # a first read in inference mode must not restrict later uses
+                parts = [torch.cat([prefix.expand(len(ends), -1, -1, -1), ends], 2) for prefix, ends in held]
             held = self._held = Layer(*parts)
         return held
 
@@ -43,54 +47,58 @@ class SharedPrefixLayers(Sequence[Layer]):
         return self._layers[index].joined()
 
 
-def defer_copies(native: Any) -> list[Any]:
+def defer_copies(native: Cache) -> list[Any]:
     """Change those layers of a fresh plain cache that repeat one row, and give them. Follow it with `deferred`."""
     if torch.is_grad_enabled():  # the graph would keep the copies
         return []
     layers = [layer for layer in getattr(native, "layers", ()) if _repeats_one_row(layer)]
     for layer in layers:
-        layer.__class__ = _forking(layer.__class__)
+        layer.__class__ = _sharing_class(layer.__class__)
     return layers
 
 
-def deferred(changed: list[Any], returned: Any, length: int) -> SharedPrefixLayers | None:
-    """The layers of the cache that the model returned, if each of them holds `length` tokens and still waits."""
-    forks = [layer.waiting() for layer in changed if hasattr(layer, "waiting")]
-    is_whole = len(forks) == len(changed) and getattr(returned, "layers", None) == changed
-    return SharedPrefixLayers(forks) if is_whole and all(fork and fork.length == length for fork in forks) else None
+def deferred(changed: list[Any], returned: Cache, length: int) -> SharedPrefixLayers | None:
+    """The layers of the cache that the model returned, if each of them holds `length` tokens and still shares its prefix."""
+    shared_forms = [layer.shared_form() for layer in changed if hasattr(layer, "shared_form")]
+    is_whole = len(shared_forms) == len(changed) and getattr(returned, "layers", None) == changed
+    return (
+        SharedPrefixLayers(shared_forms)
+        if is_whole and all(shared_layer and shared_layer.length == length for shared_layer in shared_forms)
+        else None
+    )
 
 
-def _repeats_one_row(layer: Any) -> bool:
+def _repeats_one_row(layer: DynamicLayer) -> bool:
     return bool(layer.keys.stride(0) == layer.values.stride(0) == 0)
 
 
 @lru_cache(maxsize=None)
-def _forking(plain: Any) -> type:
+def _sharing_class(plain: type[DynamicLayer]) -> type:
     from transformers.utils import is_torchdynamo_compiling
 
     class SharedPrefixCacheLayer(plain):  # type: ignore[misc]
         """It becomes a plain layer again as soon as its keys or values are read after the update."""
 
-        def update(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        def update(self, *args: object, **kwargs: object) -> tuple[Tensor, Tensor]:
             shared = self.keys.shape[2]
-            forks = not is_torchdynamo_compiling() and _repeats_one_row(self)
+            is_shared = not is_torchdynamo_compiling() and _repeats_one_row(self)
             whole: tuple[Tensor, Tensor] = plain.update(self, *args, **kwargs)
-            if forks:
-                self.fork = SharedPrefixLayer(Layer(*whole), shared)
+            if is_shared:
+                self.shared_layer = SharedPrefixLayer(Layer(*whole), shared)
                 del self.keys, self.values
             return whole
 
-        def waiting(self) -> SharedPrefixLayer | None:
-            """A layer that has nothing to wait for becomes plain."""
+        def shared_form(self) -> SharedPrefixLayer | None:
+            """The shared form, if the layer still has it. Otherwise the layer becomes a plain one."""
             if vars(self).keys().isdisjoint(("keys", "values")):
-                return self.fork
+                return self.shared_layer
             self._become_plain()
             return None
 
         def _become_plain(self) -> None:
             own = self.__dict__
-            if "fork" in own:
-                for name, part in zip(("keys", "values"), own.pop("fork").joined()):
+            if "shared_layer" in own:
+                for name, part in zip(("keys", "values"), own.pop("shared_layer").joined()):
                     own.setdefault(name, part)
             self.__class__ = plain
 
@@ -100,7 +108,7 @@ def _forking(plain: Any) -> type:
             self._become_plain()
             return getattr(self, name)
 
-        def __reduce_ex__(self, protocol: Any) -> Any:
+        def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
             self._become_plain()
             return self.__reduce_ex__(protocol)
 

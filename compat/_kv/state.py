@@ -58,7 +58,7 @@ class AttentionState(NamedTuple):
 
 
 class TensorAxes(NamedTuple):
-    """What a probe saw of one role in a cache. For a number, an axis of 0 says that it equals that size."""
+    """The axes that a probe found for one role in a cache. For an integer, axis 0 means that it equals that size."""
 
     batch_axis: int | None = None
     length_axis: int | None = None
@@ -67,7 +67,7 @@ class TensorAxes(NamedTuple):
 
 
 class _UnknownAxes(Exception):
-    """The cache holds something that the operation cannot be sure of."""
+    """The cache holds a tensor whose axes are not known."""
 
 
 class OpaqueState(NamedTuple):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import TYPE_CHECKING, Any, Iterable
 
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def held_bytes(tensors: Iterable[Tensor]) -> int:
@@ -37,6 +40,6 @@ def storage_of(tensor: Tensor) -> Any:
     return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()  # type: ignore[no-untyped-call]
 
 
-def from_bfloat16_bits(array: Any) -> Tensor:
+def from_bfloat16_bits(array: NDArray[Any]) -> Tensor:
     """NumPy has no bfloat16, so such numbers travel as 16-bit integers: the upper halves of float32."""
     return torch.from_numpy((array.astype("<i4") << 16).view("<f4")).to(torch.bfloat16)

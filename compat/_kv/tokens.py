@@ -83,6 +83,10 @@ class Tokens(NamedTuple):
         mask = None if self.mask is None else if_padded(change(self.mask))
         return Tokens({name: change(field) for name, field in self.fields.items()}, mask, batch, width)
 
+    def cloned(self) -> Tokens:
+        fields = {name: field.clone() for name, field in self.fields.items()}
+        return Tokens(fields, None if self.mask is None else self.mask.clone(), self.batch, self.width)
+
     def columns(self, start: int, stop: int) -> Tokens:
         if stop - start == self.width:
             return self

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import Any, Callable, Tuple
+from typing import Any, Callable, Tuple, TypeVar
 
 from torch import Tensor
 
 from .._model.configs import is_config
+
+T = TypeVar("T")
 
 # What a tensor or an integer is to its cache: the owner's class, the attribute, and its number of axes (-1 for an
 # integer). It leaves out the layer, so what was measured on a twin holds for a deeper model.
@@ -44,19 +46,20 @@ def map_leaves(node: Any, change: Callable[[Role, Any], Any], owner: str = "", n
     return duplicate
 
 
-def map_tensors(node: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    return map_leaves(node, lambda role, leaf: leaf if role[2] < 0 else change(leaf))
+def map_tensors(node: T, change: Callable[[Tensor], Tensor]) -> T:
+    changed: T = map_leaves(node, lambda role, leaf: leaf if role[2] < 0 else change(leaf))
+    return changed
 
 
-def copy_containers(node: Any) -> Any:
-    return map_leaves(node, lambda role, leaf: leaf)
+def copy_containers(node: T) -> T:
+    return map_tensors(node, lambda tensor: tensor)
 
 
-def leaves(node: Any) -> list[tuple[Role, Any]]:
+def leaves(node: object) -> list[tuple[Role, Any]]:
     found: list[tuple[Role, Any]] = []
     map_leaves(node, lambda role, leaf: found.append((role, leaf)))
     return found
 
 
-def tensors(node: Any) -> list[Tensor]:
+def tensors(node: object) -> list[Tensor]:
     return [leaf for role, leaf in leaves(node) if role[2] >= 0]

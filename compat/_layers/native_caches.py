@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, Sequence
 
 import torch
 from torch import Tensor
@@ -12,13 +12,26 @@ from torch import Tensor
 from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError
 
+if TYPE_CHECKING:
+    from transformers import Cache
+    from transformers.cache_utils import DynamicLayer
+
 _FIXED_WINDOWS = ("HybridCache", "HybridChunkedCache", "SlidingWindowCache")
 
 
 def cache_length(native: Any, layer: int | None = None) -> int:
-    """The number of tokens that the cache has seen; 0 for None.
+    """Count the tokens that a cache has seen.
 
-    Inside a forward pass, name the `layer`: those before it already hold the new tokens.
+    Args:
+        native: A cache object, tuples, a `KVCache` or None.
+        layer: The layer to ask. Name it inside a forward pass, where the layers before it already hold the new tokens.
+
+    Returns:
+        The count, which is 0 for None.
+
+    Raises:
+        InputError: This kind of cache keeps no count.
+        UnsupportedError: The cache is a full sliding one of fixed size, on a release before 4.56.
     """
     if native is None:
         return 0
@@ -42,11 +55,23 @@ def cache_length(native: Any, layer: int | None = None) -> int:
 
 
 def update_cache(
-    native: Any, keys: Tensor, values: Tensor, layer: int, cache_position: Tensor | None = None
+    native: Cache | None, keys: Tensor, values: Tensor, layer: int, cache_position: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Add `[batch, heads, new tokens, dim]` keys and values to a layer, in place, and give those to attend to.
+    """Add keys and values to one layer of a cache object, in place.
 
-    With no cache they come back as they are. A fixed-size cache gives all its slots; the model's mask hides the rest.
+    Args:
+        native: The cache that the layer was given, or None.
+        keys: The new keys, as [batch, heads, new tokens, dim].
+        values: The new values, likewise.
+        layer: The layer's index.
+        cache_position: The new tokens' positions. Only a full sliding cache of fixed size needs them, before 4.56.
+
+    Returns:
+        The keys and values to attend to: the given ones without a cache, and all the slots of a fixed-size cache.
+
+    Raises:
+        InputError: `native` is not a cache object, or a tensor has the wrong shape.
+        UnsupportedError: `cache_position` is needed, and was not given.
     """
     if native is None:
         return keys, values
@@ -72,28 +97,28 @@ def update_cache(
 
 
 @lru_cache(maxsize=None)
-def _takes_positions(cache_class: Any) -> bool:
+def _takes_positions(cache_class: type[Cache]) -> bool:
     return "cache_kwargs" in inspect.signature(cache_class.update).parameters
 
 
-def _uncounted_slots(native: Any, layer: int) -> Any:
+def _uncounted_slots(native: Cache, layer: int) -> Tensor | None:
     """The keys of a fixed-size layer that may slide. Before 4.56 their filled slots are the only count."""
     layers = getattr(native, "layers", None)
     if layers is not None:
-        own: Any = layers[layer] if layer < len(layers) else None
+        own: DynamicLayer = layers[layer] if layer < len(layers) else None
         return own.keys if getattr(own, "is_sliding", False) and not hasattr(own, "cumulative_length") else None
     is_fixed = any(owner.__name__ in _FIXED_WINDOWS for owner in type(native).__mro__)
     return native.key_cache[layer] if is_fixed and layer < len(native.key_cache) else None
 
 
-def _slides(native: Any, slots: Tensor) -> bool:
+def _slides(native: Cache, slots: Tensor) -> bool:
     """A hybrid cache from before 4.54 also has full layers, which are its longest."""
     if hasattr(native, "layers") or type(native).__name__ == "SlidingWindowCache":
         return True
     return bool(slots.shape[2] < native.max_cache_len)
 
 
-def _tuple_length(layers: Any, layer: int) -> int:
+def _tuple_length(layers: Sequence[Any], layer: int) -> int:
     if layer >= len(layers):
         return 0
     values = layers[layer][1] if isinstance(layers[layer], (tuple, list)) else layers[layer]

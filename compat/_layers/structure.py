@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Sequence
 
 from torch import Tensor, nn
 
 from .._model.wrappers import unwrap
 from ..errors import InputError, UnsupportedError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+    from transformers.utils import ModelOutput
+
 _TOWARD_TEXT = ("thinker", "language_model", "text_model", "text_decoder", "decoder", "llm")
 _BODIES = ("model", "transformer")
 _LAYER_LISTS = ("layers", "h", "block", "blocks", "layer")
 
 
-def language_model(model: Any) -> Any:
-    """The text stack without its head, such as the `LlamaModel` in a LLaVA. Of an encoder-decoder, the decoder."""
+def language_model(model: nn.Module) -> PreTrainedModel:
+    """Find a model's text stack without its head, such as the `LlamaModel` in a LLaVA.
+
+    Args:
+        model: A transformers model, wrapped or not.
+
+    Returns:
+        The model's own submodule. Of an encoder-decoder, the decoder.
+
+    Raises:
+        InputError: `model` is not a transformers model.
+    """
     current = unwrap(model)
     while not any(isinstance(current._modules.get(name), nn.ModuleList) for name in _LAYER_LISTS):
         # Children are read directly: properties of these names come and go with the releases.
@@ -28,8 +42,19 @@ def language_model(model: Any) -> Any:
     return current
 
 
-def decoder_layers(model: Any) -> nn.ModuleList:
-    """The model's own list of the language model's layers, so that an assignment replaces one."""
+def decoder_layers(model: nn.Module) -> nn.ModuleList:
+    """Find the layers of a model's text stack.
+
+    Args:
+        model: A transformers model, wrapped or not.
+
+    Returns:
+        The model's own list, so that an assignment replaces a layer.
+
+    Raises:
+        InputError: `model` is not a transformers model.
+        UnsupportedError: The model has no single list of layers.
+    """
     level = [language_model(model)]
     while level:
         lists = [owner._modules.get(name) for owner in level for name in _LAYER_LISTS]
@@ -45,8 +70,18 @@ def _is_stack(module: nn.Module) -> bool:
     return any(isinstance(part, nn.ModuleList) for part in module.modules())
 
 
-def layer_output(result: Any) -> Tensor:
-    """The hidden states in what a layer or an attention module returned, be that a tuple or the tensor itself."""
+def layer_output(result: Tensor | Sequence[object] | ModelOutput) -> Tensor:
+    """Take the hidden states from what a layer or an attention module returned.
+
+    Args:
+        result: A tensor, or a tuple that starts with one.
+
+    Returns:
+        That tensor.
+
+    Raises:
+        InputError: `result` is neither.
+    """
     first = result[0] if isinstance(result, (tuple, list)) or hasattr(result, "to_tuple") else result
     if not isinstance(first, Tensor):
         raise InputError(f"A layer returns a tensor, or a tuple that starts with one, not {type(result).__name__}.")

@@ -7,6 +7,7 @@ import os
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from .._probes.installation import hub_package
@@ -16,7 +17,7 @@ _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.jinja"]
 
 
-def _hub() -> Any:
+def _hub() -> ModuleType:
     hub = hub_package("huggingface_hub")
     if not hasattr(hub, "try_to_load_from_cache"):
         raise UnsupportedError(

@@ -1,4 +1,8 @@
-"""The settings that a model's code knows. A config keeps any setting, so only the source tells which are read."""
+"""The settings that a model's source names.
+
+A config keeps any setting, read or not. No probe can tell: a setting may count only past some length, or together with
+another, and the model is not built yet.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +10,26 @@ import inspect
 import re
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import transformers
 
 from .._probes.versions import versions
 from ..errors import UnsupportedError
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
-class Vocabulary:
-    def __init__(self, config_class: Any) -> None:
+
+class KnownSettings:
+    def __init__(self, config_class: type[PreTrainedConfig]) -> None:
         self.config_class = config_class
         own = [owner for owner in config_class.__mro__ if getattr(owner, "model_type", "")]
         self._files = [Path(inspect.getfile(owner)) for owner in own]
 
     @cached_property
     def config(self) -> frozenset[str]:
-        """The words of the config's own code."""
+        """The identifiers in the config's own source."""
         return _words(*self._files)
 
     @cached_property
@@ -31,11 +38,11 @@ class Vocabulary:
 
     @cached_property
     def quoted(self) -> frozenset[str]:
-        """The words that the model compares with, such as types of layer."""
+        """The string literals in the source, such as types of layer."""
         return frozenset(re.findall(r'"(\w+)"', _code(*self._files, *self._model_files)))
 
     @cached_property
-    def unties(self) -> bool:
+    def can_untie_head(self) -> bool:
         """To 3.0 every head is tied, and T5's is scaled as a tied one to 3.5."""
         base = _words(Path(inspect.getfile(transformers.PreTrainedModel)))
         is_t5 = self.config_class.model_type == "t5"
@@ -54,13 +61,9 @@ def _code(*files: Path) -> str:
 
 @lru_cache(maxsize=None)
 def _words(*files: Path) -> frozenset[str]:
-    return words_of(_code(*files))
+    return frozenset(re.findall(r"\w+", _code(*files)))
 
 
-def words_of(code: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\w+", code))
-
-
-def cannot(words: Vocabulary, what: str, advice: str = "Upgrade transformers.") -> UnsupportedError:
-    model = words.config_class.model_type
+def ignored_setting(code: KnownSettings, what: str, advice: str = "Upgrade transformers.") -> UnsupportedError:
+    model = code.config_class.model_type
     return UnsupportedError(f"The checkpoint needs {what}, which {model} would ignore with {versions}. {advice}")

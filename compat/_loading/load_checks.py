@@ -1,11 +1,11 @@
-"""What loading does to model code that was written for an earlier release, with no exception."""
+"""Checks for what loading can silently break in model code that was written for an earlier release."""
 
 from __future__ import annotations
 
 import copy
 import re
 import traceback
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Iterator
 
 import torch
 from torch import Tensor
@@ -17,24 +17,27 @@ from .._probes.versions import versions
 from ..errors import UnsupportedError
 from .weights import StoredWeights
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
 _SAMPLE = 4096
 
 
-def check_undamaged(model: Any, stored: StoredWeights) -> None:
+def check_loaded_intact(model: PreTrainedModel, stored: StoredWeights) -> None:
     """From 5.0 a model is built without memory, and its `_init_weights` is trusted to spare what was loaded."""
     if type(model).__module__.startswith("transformers.") or not hasattr(model, "get_expanded_tied_weights_keys"):
         return
     fault = next(_overwritten(model, stored), None) or next(_uninitialized(model, stored), None)
     if fault:
-        raise old_code(stored.checkpoint.name, f"loading {fault}", is_mended=hasattr(model, "_compat_code"))
+        raise old_code_error(stored.checkpoint.name, f"loading {fault}", is_patched=hasattr(model, "_compat_code"))
 
 
-def old_code(name: str, what: str, is_mended: bool = False) -> UnsupportedError:
-    advice = "Use the release that it was written for." if is_mended else "Load it with compat.legacy.load_model."
+def old_code_error(name: str, what: str, is_patched: bool = False) -> UnsupportedError:
+    advice = "Use the release that it was written for." if is_patched else "Load it with compat.legacy.load_model."
     return UnsupportedError(f"The code of {name} was written for an earlier release: with {versions}, {what}. {advice}")
 
 
-def comes_of_old_code(error: Exception) -> bool:
+def is_from_old_code(error: Exception) -> bool:
     """Whether the checkpoint's own code, or upstream's handling of its tied weights, raised it."""
     if isinstance(error, ImportError) and not str(error.name).startswith("transformers"):
         return False
@@ -44,7 +47,7 @@ def comes_of_old_code(error: Exception) -> bool:
     )
 
 
-def _overwritten(model: Any, stored: StoredWeights) -> Iterator[str]:
+def _overwritten(model: PreTrainedModel, stored: StoredWeights) -> Iterator[str]:
     prefix = model.base_model_prefix + "."
     for name, weight in model.named_parameters():
         source = next((each for each in (name, prefix + name, name[len(prefix) :]) if each in stored.names), None)
@@ -57,7 +60,7 @@ def _overwritten(model: Any, stored: StoredWeights) -> Iterator[str]:
             yield f"overwrote {name}"
 
 
-def _uninitialized(model: Any, stored: StoredWeights) -> Iterator[str]:
+def _uninitialized(model: PreTrainedModel, stored: StoredWeights) -> Iterator[str]:
     for path, part in model.named_modules():
         for name, value in vars(part).items():
             if isinstance(value, Tensor) and value.is_meta and not hasattr(part, "_hf_hook"):
@@ -75,7 +78,7 @@ def _uninitialized(model: Any, stored: StoredWeights) -> Iterator[str]:
     yield from (f"left {name} uninitialized" for name in unlike if _same(first[name], second[name]))
 
 
-def _built_buffers(model: Any, skipped_draws: int = 0) -> dict[str, Tensor]:
+def _built_buffers(model: PreTrainedModel, skipped_draws: int = 0) -> dict[str, Tensor]:
     def build() -> dict[str, Tensor]:
         with sandbox(type(model)) as budget, parameters_on_meta():
             budget.left = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from typing import Any, Iterable
+from typing import TYPE_CHECKING, Iterable
 
 import torch
 from torch import nn
@@ -14,13 +14,18 @@ from .._probes.versions import versions
 from ..errors import InputError
 from .weights import StoredWeights
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
 # T5 was trained without this bias, but checkpoints carry random values for it, and releases to 3.5 add them.
 _T5_STRAY_BIAS = "EncDecAttention.relative_attention_bias"
 # Levels of nesting that releases add and remove, such as the `vision_model` inside a CLIP tower.
 _WRAPPERS = frozenset({"model", "vision_model", "text_model", "language_model"})
 
 
-def mend_weights(model: Any, missing: Iterable[str], stored: StoredWeights, is_tied: bool, new_head: bool) -> None:
+def fill_missing_weights(
+    model: PreTrainedModel, missing: Iterable[str], stored: StoredWeights, is_tied: bool, new_head: bool
+) -> None:
     """`missing` is upstream's list, and `is_tied` whether the checkpoint's head may be its embeddings."""
     prefix = model.base_model_prefix + "."
 
@@ -33,7 +38,7 @@ def mend_weights(model: Any, missing: Iterable[str], stored: StoredWeights, is_t
     for weight, names in _parameters(model):
         if _T5_STRAY_BIAS in names[0] and model.config.model_type == "t5":
             weight.data.zero_()
-        elif absent.issuperset(map(short, names)) or (weight is head and _goes_unreported(model, names)):
+        elif absent.issuperset(map(short, names)) or (weight is head and _is_never_reported_missing(model, names)):
             if not _fill(weight, names, stored) and not (weight is head and is_tied and _tie_head(model)):
                 left.append(names[0])
         elif len(names) > 1 and weight.dim() == 1 and not (stored.are_pickles and weight.ne(0).any()):
@@ -50,7 +55,7 @@ def mend_weights(model: Any, missing: Iterable[str], stored: StoredWeights, is_t
         )
 
 
-def tie_absent(model: Any, stored: StoredWeights) -> None:
+def tie_absent(model: PreTrainedModel, stored: StoredWeights) -> None:
     """With remote code, 5.3 takes a tied weight for loaded, and leaves it as uninitialized memory."""
     for target, source in model.get_expanded_tied_weights_keys(all_submodels=True).items():
         if not any(target == name or target.endswith("." + name) for name in stored.names):
@@ -58,7 +63,7 @@ def tie_absent(model: Any, stored: StoredWeights) -> None:
             setattr(model.get_submodule(owner), attribute, model.get_parameter_or_buffer(source))
 
 
-def _parameters(model: Any) -> list[tuple[nn.Parameter, list[str]]]:
+def _parameters(model: PreTrainedModel) -> list[tuple[nn.Parameter, list[str]]]:
     """Each trainable weight with all its names."""
     found: dict[nn.Parameter, list[str]] = defaultdict(list)
     for name, tensor in model.state_dict(keep_vars=True).items():
@@ -67,7 +72,7 @@ def _parameters(model: Any) -> list[tuple[nn.Parameter, list[str]]]:
     return list(found.items())
 
 
-def _goes_unreported(model: Any, names: list[str]) -> bool:
+def _is_never_reported_missing(model: PreTrainedModel, names: list[str]) -> bool:
     """To 4.30, classes tell upstream never to report their head, in case it is tied."""
     patterns = getattr(model, "_keys_to_ignore_on_load_missing", None) or getattr(
         model, "authorized_missing_keys", None
@@ -96,7 +101,7 @@ def _unnested(name: str) -> tuple[str, ...]:
     return tuple(part for part in name.split(".") if part not in _WRAPPERS)
 
 
-def _tie_head(model: Any) -> bool:
+def _tie_head(model: PreTrainedModel) -> bool:
     """4.x leaves `tie_word_embeddings` out of a config where it is true, and 5.x no longer takes that for granted."""
     head, table = model.get_output_embeddings(), embedding_weight(model)
     if table is None or table.shape != head.weight.shape:

@@ -5,23 +5,27 @@ from __future__ import annotations
 import copy
 import os
 import tempfile
-from typing import Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 import torch
 import transformers
 
-from .._model.configs import text_config
+from .._model import configs
 from .._probes.loader import loader, takes_weights_in_memory
 from .._probes.versions import reads_pickles_safely, versions
+from ..changes.keywords import old_spellings
 from ..errors import InputError, UnsupportedError
 from ..torch.serialization import refuse_pickle
 from . import tasks
 from .checkpoint import Checkpoint
 from .config import translated
-from .load_checks import check_undamaged, comes_of_old_code, old_code
-from .missing_weights import mend_weights, tie_absent
+from .load_checks import check_loaded_intact, is_from_old_code, old_code_error
+from .missing_weights import fill_missing_weights, tie_absent
 from .trust import check_runnable
 from .weights import StoredWeights, is_pickle, weight_files
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
 
 # SDPA is the default on some releases where it ignores these: Gemma 2's cap to 5.20, GPT-2's scales to 5.3.
 _BEYOND_SDPA = {"attn_logit_softcapping": None, "scale_attn_by_inverse_layer_idx": False, "scale_attn_weights": True}
@@ -35,18 +39,31 @@ def load_model(
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
     **kwargs: Any,
-) -> Any:
-    """Load a model, in evaluation mode. Other keywords are those of `from_pretrained`, in their newest spelling.
+) -> PreTrainedModel:
+    """Load a checkpoint that any release saved, so that it gives the logits that it gave there.
 
-    The task defaults to the checkpoint's own head, and the dtype to the checkpoint's own.
+    Args:
+        name_or_folder: A name on the Hub, or a folder.
+        task: The head, such as "text-generation". By default the checkpoint's own.
+        dtype: A torch dtype or its name. By default the checkpoint's own.
+        trust_remote_code: Run code that comes with the checkpoint.
+        allow_pickle: Read a pickle on a torch before 2.6, where it can run any code.
+        **kwargs: Those of `from_pretrained`, in their newest spelling.
+
+    Returns:
+        The model, in evaluation mode.
+
+    Raises:
+        InputError: The checkpoint is not found, lacks weights, or needs a trust that was not given.
+        UnsupportedError: This release lacks the model, or would ignore one of its settings.
     """
     kwargs.update(task=task, dtype=dtype, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
     try:
         return load_with(name_or_folder, lambda config: None, **kwargs)
     except (ImportError, AttributeError, KeyError, TypeError) as error:
-        if not trust_remote_code or not comes_of_old_code(error):
+        if not trust_remote_code or not is_from_old_code(error):
             raise
-        raise old_code(os.fspath(name_or_folder), f"it raises {error!r}") from error
+        raise old_code_error(os.fspath(name_or_folder), f"it raises {error!r}") from error
 
 
 def load_with(
@@ -58,7 +75,7 @@ def load_with(
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
     **kwargs: Any,
-) -> Any:
+) -> PreTrainedModel:
     """`default_dtype` may choose one from the config, in place of the checkpoint's own."""
     checkpoint = Checkpoint(name_or_folder, kwargs)
     saved = checkpoint.json("config.json")
@@ -67,7 +84,8 @@ def load_with(
             f"{checkpoint.name} has no config.json, or it is not in the cache and the Hub is out of reach."
         )
     check_runnable(checkpoint, saved, trust_remote_code)
-    dtype = kwargs.pop("torch_dtype", None) if dtype is None else dtype
+    for old in old_spellings("dtype-setting"):
+        dtype = kwargs.pop(old, None) if dtype is None else dtype
     wanted_dtype = _as_dtype(dtype)
     files = weight_files(checkpoint, kwargs.get("variant"), kwargs.get("use_safetensors"))
     pickles = [name for name in files if is_pickle(name)]
@@ -80,14 +98,15 @@ def load_with(
 
     remote = {"trust_remote_code": trust_remote_code} if loader().downloads else {}
     config = _config(checkpoint, saved, remote, kwargs)
-    # With both entries, an early release has saved the file again, and has carried `dtype` along unread.
-    own_dtype = (None if dtype else default_dtype(config)) or saved.get("torch_dtype") or saved.get("dtype")
+    own_dtype = (None if dtype else default_dtype(config)) or configs.saved_dtype(saved)
     wanted_dtype = wanted_dtype or _as_dtype(own_dtype)
     model_class = tasks.model_class(task, config, trust_remote_code)
     if model_class.__name__.startswith("Auto"):
         kwargs.update(remote)
     is_built_in = not (trust_remote_code and saved.get("auto_map"))
-    if is_built_in and any(vars(text_config(config)).get(name, plain) != plain for name, plain in _BEYOND_SDPA.items()):
+    if is_built_in and any(
+        configs.stored(configs.text_config(config)).get(name, plain) != plain for name, plain in _BEYOND_SDPA.items()
+    ):
         kwargs.update({"attn_implementation": "eager", **kwargs} if hasattr(config, "_attn_implementation") else {})
     stored = StoredWeights(checkpoint, files)
     wants_info = kwargs.pop("output_loading_info", False)
@@ -99,11 +118,11 @@ def load_with(
         model, info = _from_weights(model_class, config, dict(stored.everything), wanted_dtype, kwargs)
     if trust_remote_code and not pickles and hasattr(model, "get_expanded_tied_weights_keys"):
         tie_absent(model, stored)
-    check_undamaged(model, stored)
+    check_loaded_intact(model, stored)
     is_tied = task is None and all(
         part.get("tie_word_embeddings", True) for part in (saved, saved.get("text_config") or {})
     )
-    mend_weights(model, info["missing_keys"], stored, is_tied, new_head=task is not None)
+    fill_missing_weights(model, info["missing_keys"], stored, is_tied, new_head=task is not None)
     if loader().dtype_keyword != "dtype":
         vars(model.config).pop("dtype", None)  # unread here, so it would be saved again whatever the weights become
     if not hasattr(model, "generation_config"):  # before 4.26, these settings are kept on the config
@@ -114,7 +133,7 @@ def load_with(
 
 def _config(
     checkpoint: Checkpoint, saved: Mapping[str, Any], remote: Mapping[str, bool], options: dict[str, Any]
-) -> Any:
+) -> PreTrainedConfig:
     """If the settings need translating, the config also goes into `options`, with the caller's overrides."""
     model_type = saved.get("model_type")
     if options.get("config"):
@@ -138,7 +157,7 @@ def _config(
     return config
 
 
-def _take_overrides(config: Any, options: dict[str, Any]) -> None:
+def _take_overrides(config: PreTrainedConfig, options: dict[str, Any]) -> None:
     """Given a config object, upstream hands every other keyword to the model's constructor."""
     for name in [name for name in options if name != "config" and hasattr(config, name)]:
         setattr(config, name, options.pop(name))
@@ -154,7 +173,11 @@ def _as_dtype(value: torch.dtype | str | None) -> torch.dtype | None:
 
 
 def _from_weights(
-    model_class: Any, config: Any, weights: dict[str, torch.Tensor], dtype: torch.dtype | None, options: dict[str, Any]
+    model_class: type[PreTrainedModel],
+    config: PreTrainedConfig,
+    weights: dict[str, torch.Tensor],
+    dtype: torch.dtype | None,
+    options: dict[str, Any],
 ) -> tuple[Any, Any]:
     for name in ("config", "variant", "use_safetensors", "weights_only"):
         options.pop(name, None)

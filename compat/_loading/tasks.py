@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import transformers
 
 from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError, suggestion
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 
 class _Task(NamedTuple):
@@ -32,7 +35,7 @@ _TASKS = (
 )
 
 
-def model_class(task: str | None, config: Any, remote_code: bool) -> Any:
+def model_class(task: str | None, config: PreTrainedConfig, remote_code: bool) -> Any:
     """A model class, or the auto class that picks one."""
     if task is not None:
         return _class_for(_named(task), config)
@@ -60,7 +63,7 @@ def _named(task: str) -> _Task:
     return by_name[task.replace("_", "-")]
 
 
-def _class_for(task: _Task, config: Any) -> Any:
+def _class_for(task: _Task, config: PreTrainedConfig) -> Any:
     if hasattr(transformers, task.auto_class):
         return getattr(transformers, task.auto_class)
     # Before 3.0 one auto class stands for every language-model head, and would give BERT's for text generation.

@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import transformers
 
@@ -17,11 +17,26 @@ from .tokenizer_files import rewritten, stage
 from .tokenizer_pipeline import follow_file
 from .trust import check_runnable
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
-def load_tokenizer(name_or_folder: str | os.PathLike[str], *, trust_remote_code: bool = False, **kwargs: Any) -> Any:
-    """Load a tokenizer that gives the ids of the checkpoint's tokenizer.json.
 
-    Other keywords are those of `AutoTokenizer.from_pretrained`.
+def load_tokenizer(
+    name_or_folder: str | os.PathLike[str], *, trust_remote_code: bool = False, **kwargs: Any
+) -> PreTrainedTokenizerBase:
+    """Load a tokenizer that gives the ids that the checkpoint's tokenizer.json defines.
+
+    Args:
+        name_or_folder: A name on the Hub, or a folder.
+        trust_remote_code: Run code that comes with the checkpoint.
+        **kwargs: Those of `AutoTokenizer.from_pretrained`.
+
+    Returns:
+        Upstream's tokenizer.
+
+    Raises:
+        InputError: The checkpoint is not found, or one of its files is not valid JSON.
+        UnsupportedError: The tokenizer needs something that the installed `tokenizers` lacks.
     """
     checkpoint = Checkpoint(name_or_folder, kwargs)
     if not loader().downloads:
@@ -33,7 +48,7 @@ def load_tokenizer(name_or_folder: str | os.PathLike[str], *, trust_remote_code:
     brings_code = trust_remote_code and "auto_map" in settings
     files = rewritten(checkpoint, settings, definition, kwargs.get("use_fast", True))
 
-    def load(**options: Any) -> Any:
+    def load(**options: object) -> PreTrainedTokenizerBase:
         if loader().downloads:
             options["trust_remote_code"] = trust_remote_code
         if files:
@@ -52,7 +67,7 @@ def load_tokenizer(name_or_folder: str | os.PathLike[str], *, trust_remote_code:
     return tokenizer
 
 
-def _from_folder(folder: str, options: dict[str, Any]) -> Any:
+def _from_folder(folder: str, options: dict[str, Any]) -> PreTrainedTokenizerBase:
     if os.path.exists(os.path.join(folder, "config.json")) or loader().downloads:
         return transformers.AutoTokenizer.from_pretrained(folder, **options)
     # Early releases choose the class by the model's config, which a folder that holds only a tokenizer lacks.
@@ -61,9 +76,9 @@ def _from_folder(folder: str, options: dict[str, Any]) -> Any:
     return getattr(transformers, name + "Fast" * is_fast, transformers.AutoTokenizer).from_pretrained(folder, **options)
 
 
-def _from_staged(folder: Path, checkpoint: Checkpoint, options: dict[str, Any]) -> Any:
+def _from_staged(folder: Path, checkpoint: Checkpoint, options: dict[str, Any]) -> PreTrainedTokenizerBase:
     tokenizer = _from_folder(str(folder), options)
-    # The folder goes, and a tokenizer copies its sentencepiece model from this path when it is saved.
+    # The folder is deleted, and a tokenizer copies its sentencepiece model from this path when it is saved.
     vocabulary = getattr(tokenizer, "vocab_file", None)
     if vocabulary and os.path.islink(vocabulary):
         tokenizer.vocab_file = os.readlink(vocabulary)

@@ -57,7 +57,7 @@ def _settings(saved: dict[str, Any]) -> dict[str, Any]:
 def _with_plain_tokens(settings: dict[str, Any]) -> dict[str, Any]:
     """Early releases take a special token only as a string."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         if isinstance(value, list):
             return [plain(item) for item in value]
         return value["content"] if isinstance(value, dict) and "content" in value else value
@@ -71,20 +71,20 @@ def _definition(saved: dict[str, Any]) -> dict[str, Any]:
     merges = model.get("merges")
     if merges and isinstance(merges[0], list) and not keeps("merges as pairs"):
         if any(" " in part for pair in merges for part in pair):
-            raise _cannot("merges that hold a space")
+            raise _unreadable("merges that hold a space")
         definition = {**saved, "model": {**model, "merges": [" ".join(pair) for pair in merges]}}
     for feature in ("byte_fallback", "ignore_merges"):
         if model.get(feature) and not keeps(feature):
-            raise _cannot(feature)
+            raise _unreadable(feature)
     steps = [step for part in ("pre_tokenizer", "decoder") for step in _steps(saved.get(part))]
     if any(step.get("use_regex") is False for step in steps) and not keeps("use_regex"):
-        raise _cannot("use_regex")
+        raise _unreadable("use_regex")
     if any(step["type"] == "Metaspace" and "add_prefix_space" not in step for step in steps) and not keeps("split"):
         definition = json.loads(json.dumps(definition))
         for step in (step for part in ("pre_tokenizer", "decoder") for step in _steps(definition.get(part))):
             if step["type"] == "Metaspace":
                 if step.get("split") is False or (step["prepend_scheme"] == "first" and not keeps("prepend_scheme")):
-                    raise _cannot("a Metaspace step with later options")
+                    raise _unreadable("a Metaspace step with later options")
                 step["add_prefix_space"] = step["prepend_scheme"] != "never"
     return definition
 
@@ -106,10 +106,10 @@ def _vocabulary_files(definition: dict[str, Any]) -> dict[str, Any]:
         return {**files, "vocab.json": model["vocab"], "merges.txt": "\n".join(["#version: 0.2", *merges, ""])}
     if splitter.get("type") == "BertPreTokenizer":
         return {**files, "vocab.txt": "\n".join([*sorted(model["vocab"], key=model["vocab"].get), ""])}
-    raise _cannot("a tokenizer that only a tokenizer.json defines")
+    raise _unreadable("a tokenizer that only a tokenizer.json defines")
 
 
-def _cannot(what: str) -> UnsupportedError:
+def _unreadable(what: str) -> UnsupportedError:
     return UnsupportedError(f"The tokenizer needs {what}, which {versions} cannot read. Upgrade transformers.")
 
 

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Dict, Mapping, NamedTuple, Union
+
+from ..changes.keywords import spellings
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import PreTrainedConfig, PreTrainedModel
+
+# A config object, or the dict that stands for one in a config.json.
+ConfigLike = Union["PreTrainedConfig", Dict[str, Any]]
 
 LAYERS = ("decoder_layers", "num_decoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers")
 HEADS = ("decoder_attention_heads", "num_attention_heads", "n_head", "n_heads", "num_heads")
@@ -11,6 +20,7 @@ HIDDEN = ("hidden_size", "d_model", "n_embd")
 HEAD_DIM = ("head_dim", "d_kv")
 WINDOW = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
 POSITIONS = ("max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
+_TEXT_PARTS = ("thinker_config", "decoder", "text_config", "llm_config", "language_config")
 
 
 class Geometry(NamedTuple):
@@ -21,69 +31,66 @@ class Geometry(NamedTuple):
     head_dim: int | None
 
 
-def text_config(config: Any) -> Any:
-    """The part of a composite config that describes the text decoder."""
-    for name in ("decoder", "text_config"):
-        nested = getattr(config, name, None)
-        if is_config(nested):
-            return nested
-    return config
-
-
 def is_config(value: object) -> bool:
     return hasattr(type(value), "model_type") and hasattr(value, "to_dict")
 
 
-def setting(config: Any, names: tuple[str, ...]) -> int | None:
-    """The first of `names` that holds a number."""
-    config = text_config(config)
-    stored = vars(config)
+def stored(config: ConfigLike) -> dict[str, Any]:
+    """The config's own entries, not copied. From 5.14, attribute access fails for a setting that differs by layer."""
+    return config if isinstance(config, dict) else vars(config)
+
+
+def text_config(config: ConfigLike) -> ConfigLike:
+    """The part of a composite config that describes the text decoder."""
+    entries = stored(config)
+    for name in _TEXT_PARTS:
+        part = entries[name] if name in entries else getattr(config, name, None)
+        if part is not config and (isinstance(part, dict) or is_config(part)):
+            return text_config(part)
+    return config
+
+
+def values_of(config: ConfigLike) -> dict[str, Any]:
+    """A new dict of the stored entries, each also under its aliases."""
+    if isinstance(config, dict):
+        return dict(config)
+    entries = {"model_type": config.model_type, **vars(config)}
+    aliases = {alias: entries[name] for alias, name in getattr(config, "attribute_map", {}).items() if name in entries}
+    return {**aliases, **entries}
+
+
+def own_setting(config: ConfigLike, names: tuple[str, ...]) -> int | None:
+    """The first of `names` that holds a positive integer."""
+    entries = stored(config)
     for name in names:
-        # Stored values come first: 5.14+ refuses attribute access to a setting that differs by layer.
-        value = stored[name] if name in stored else getattr(config, name, None)
-        if type(value) is int:
+        value = entries[name] if name in entries else getattr(config, name, None)
+        if type(value) is int and value > 0:
             return value
     return None
 
 
-def geometry(config: Any) -> Geometry:
+def setting(config: ConfigLike, names: tuple[str, ...]) -> int | None:
+    """`own_setting` of the text decoder."""
+    return own_setting(text_config(config), names)
+
+
+def first_of(values: Mapping[str, Any], names: tuple[str, ...]) -> Any:
+    return next((values[name] for name in names if values.get(name) is not None), None)
+
+
+def saved_dtype(values: Mapping[str, Any]) -> str | torch.dtype | None:
+    """The old spelling wins: with both, an early release has saved the file again and left the new one unread."""
+    dtype: str | torch.dtype | None = first_of(values, spellings("dtype")[::-1])
+    return dtype
+
+
+def geometry(config: ConfigLike) -> Geometry:
     """The cache's shape as the config suggests it. The probe checks each number before it is trusted."""
     heads, hidden = setting(config, HEADS), setting(config, HIDDEN)
     head_dim = setting(config, HEAD_DIM) or (hidden // heads if hidden and heads else None)
     return Geometry(setting(config, LAYERS), setting(config, KV_HEADS) or heads, head_dim)
 
 
-def keeps_position_offset(model: Any) -> bool:
-    """Qwen2-VL and its kin remember on the model how far their images shifted the positions."""
+def keeps_position_offset(model: PreTrainedModel) -> bool:
+    """Qwen2-VL and similar models store on the model how far their images shifted the positions."""
     return hasattr(model, "rope_deltas") or hasattr(model.base_model, "rope_deltas")
-
-
-class RopeSwitch(NamedTuple):
-    """Rotary frequencies that depend on the length of the sequence."""
-
-    threshold: int
-    dynamic: bool  # they change with each token past the threshold, not just once
-
-    def regime(self, length: int) -> int:
-        """Keys computed at two lengths fit together only if this is the same for both."""
-        if length <= self.threshold:
-            return 0
-        return length if self.dynamic else 1
-
-
-def rope_switch(config: Any) -> RopeSwitch | None:
-    text = text_config(config)
-    rope = getattr(text, "rope_parameters", None) or getattr(text, "rope_scaling", None)
-    if not isinstance(rope, dict):
-        return None
-    limit = setting(config, POSITIONS) or 0
-    for entry in (rope, *(nested for nested in rope.values() if isinstance(nested, dict))):
-        kind = entry.get("rope_type") or entry.get("type") or ""
-        if "dynamic" in kind:
-            return RopeSwitch(limit, dynamic=True)
-        # Phi-3 called long RoPE "su" and "yarn" before 4.43; its factors identify it under any name.
-        if "long_factor" in entry:
-            name = "original_max_position_embeddings"
-            known = [value for value in (setting(config, (name,)), entry.get(name)) if value]
-            return RopeSwitch(known[0] if known else limit, dynamic=False)
-    return None

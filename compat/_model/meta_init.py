@@ -15,7 +15,7 @@ def parameters_on_meta() -> Iterator[None]:
     """Tensors are made on the CPU, but a parameter goes to the meta device as it is registered. Needs torch 2.0."""
     thread = threading.get_ident()
 
-    def to_meta(module: nn.Module, name: str, weight: Any) -> Any:
+    def to_meta(module: nn.Module, name: str, weight: nn.Parameter | None) -> Any:
         if weight is None or weight.is_meta or threading.get_ident() != thread:
             return None
         return nn.Parameter(weight.detach().to("meta"), weight.requires_grad)

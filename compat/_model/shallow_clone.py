@@ -1,18 +1,21 @@
-"""A stand-in for a model that shares its weights but has settings of its own."""
+"""A clone of a model that shares its weights but has settings of its own."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import types
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
 from .configs import is_config
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
 
-def shallow_clone(model: nn.Module, *, eager: bool = False, **switches: bool) -> Any:
+
+def shallow_clone(model: nn.Module, *, eager: bool = False, **switches: bool) -> PreTrainedModel:
     """Copy the module tree, so that `model` stays as it is and other threads can go on using it.
 
     `eager` selects the attention code that can return its weights: SDPA gives None for them from 4.48.
@@ -20,7 +23,7 @@ def shallow_clone(model: nn.Module, *, eager: bool = False, **switches: bool) ->
     """
     copies: dict[int, Any] = {}
 
-    def config_for(config: Any) -> Any:
+    def config_for(config: PreTrainedConfig) -> PreTrainedConfig:
         if id(config) not in copies:
             own = copies[id(config)] = copy.copy(config)
             vars(own).update({name: config_for(item) for name, item in vars(own).items() if is_config(item)})
@@ -28,7 +31,7 @@ def shallow_clone(model: nn.Module, *, eager: bool = False, **switches: bool) ->
                 own._attn_implementation = "eager"
         return copies[id(config)]
 
-    def rebound(item: Any, module: nn.Module) -> Any:
+    def rebound(item: object, module: nn.Module) -> object:
         """Hooks of accelerate, and output capture on 4.54 to 5.1, leave a `forward` that is bound to the module."""
         own = copies[id(module)]
         if isinstance(item, types.MethodType) and item.__self__ is module:

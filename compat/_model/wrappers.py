@@ -11,8 +11,8 @@ from transformers import PreTrainedModel
 from ..errors import InputError
 
 
-def unwrap(model: Any) -> Any:
-    inner = model
+def unwrap(model: nn.Module) -> PreTrainedModel:
+    inner: nn.Module | None = model
     while not isinstance(inner, PreTrainedModel):
         children = inner._modules if isinstance(inner, nn.Module) else {}
         name = next((name for name in ("_orig_mod", "module", "base_model", "model") if name in children), None)
@@ -22,7 +22,7 @@ def unwrap(model: Any) -> Any:
     return inner
 
 
-def unwrap_if_wrapped(module: Any) -> Any:
+def unwrap_if_wrapped(module: Any) -> PreTrainedModel:
     """A layer, or a model in no wrapper, is given back as it is."""
     children = module._modules
     if "_orig_mod" in children or isinstance(module, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
@@ -30,7 +30,7 @@ def unwrap_if_wrapped(module: Any) -> Any:
     return unwrap(module) if "base_model" in children and hasattr(module, "peft_config") else module
 
 
-def has_virtual_tokens(model: Any) -> bool:
+def has_virtual_tokens(model: nn.Module) -> bool:
     """Whether a prompt-learning adapter is active."""
     return bool(getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False))
 
@@ -43,7 +43,7 @@ class WeightInfo(NamedTuple):
     vocabulary: int | None
 
 
-def embedding_weight(model: Any) -> torch.Tensor | None:
+def embedding_weight(model: PreTrainedModel) -> torch.Tensor | None:
     try:
         weight = getattr(model.get_input_embeddings(), "weight", None)
     except NotImplementedError:  # upstream's word for a model with no table of tokens
@@ -51,7 +51,7 @@ def embedding_weight(model: Any) -> torch.Tensor | None:
     return weight if isinstance(weight, torch.Tensor) and weight.dim() == 2 and weight.is_floating_point() else None
 
 
-def find_embedding_path(model: Any) -> tuple[str, ...]:
+def find_embedding_path(model: PreTrainedModel) -> tuple[str, ...]:
     """The names of the modules that lead to the table of tokens, for `weight_info`. Empty if there is none."""
     if embedding_weight(model) is None:
         return ()
@@ -59,7 +59,7 @@ def find_embedding_path(model: Any) -> tuple[str, ...]:
     return next((tuple(name.split(".")) for name, part in model.named_modules() if part is own), ())
 
 
-def weight_info(model: Any, path: tuple[str, ...] = ()) -> WeightInfo:
+def weight_info(model: PreTrainedModel, path: tuple[str, ...] = ()) -> WeightInfo:
     """`model` is already unwrapped. Following `path` is ten times as fast as asking upstream for the embeddings."""
     part = model
     for name in path:
@@ -74,7 +74,7 @@ def weight_info(model: Any, path: tuple[str, ...] = ()) -> WeightInfo:
     )
 
 
-def is_headless(model: Any) -> bool:
+def is_headless(model: PreTrainedModel) -> bool:
     """For releases to 3.0, whose outputs have no names."""
     from transformers.modeling_auto import MODEL_MAPPING
 

@@ -18,7 +18,7 @@ from .trials import PREFIX, ROWS, WIDTH, ProbeHarness, ProbeMismatch
 
 
 def find_cache_axes(harness: ProbeHarness, route: Route, written: set[trees.Role]) -> dict[trees.Role, TensorAxes]:
-    """A role that is missing is one that could not be told."""
+    """A role whose axes could not be determined is left out."""
 
     def leaves(rows: int, width: int) -> dict[trees.Role, list[Any]]:
         state = harness.feed(route, harness.start(rows), harness.ids[:rows, :width]).past.state

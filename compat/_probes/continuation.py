@@ -1,4 +1,4 @@
-"""How a causal model continues from a cache: what it returns, how it takes that back, and how it must be fed."""
+"""How a causal model continues from a cache: what it returns, its keyword for it, and how it takes new tokens."""
 
 from __future__ import annotations
 
@@ -89,11 +89,11 @@ def _measured(harness: ProbeHarness, route: Route, evidence: dict[str, str]) -> 
 
 
 def _keywords(route: Route, field: str | None) -> list[str]:
-    """A signature may hide a keyword that works, or name one that is swallowed: it only sets the order."""
+    """A signature may hide a keyword that works, or name one that is ignored, so it only orders the trials."""
     signature = route.signature
     names = [name for name in dict.fromkeys((field, *CACHE_KEYWORDS)) if name]
     named = [name for name in names if name in signature.parameters]
-    return named + [name for name in names if signature.open and name not in named]
+    return named + [name for name in names if signature.is_open and name not in named]
 
 
 def _steppings(harness: ProbeHarness, route: Route) -> Iterator[Route]:
@@ -120,7 +120,7 @@ def _with_keyword(harness: ProbeHarness, route: Route, names: list[str], evidenc
                 evidence["cache_keyword"] = f"a token after {name}= {outcome}"
                 return way
             failures.append(f"{name}= {outcome}")
-    raise ProbeMismatch(f"took it back under no keyword ({failures[0] if failures else 'it has none'})")
+    raise ProbeMismatch(f"accepted it under no keyword ({failures[0] if failures else 'it has none'})")
 
 
 def _with_stepping(harness: ProbeHarness, route: Route, evidence: dict[str, str]) -> Route:
@@ -136,7 +136,7 @@ def _with_stepping(harness: ProbeHarness, route: Route, evidence: dict[str, str]
 
 
 def _with_limits(harness: ProbeHarness, route: Route) -> Route:
-    """What the route must stay away from."""
+    """Find the inputs for which the route is wrong."""
     if not attempt(harness.continues, route, (1, 2, 1))[0]:
         # Convolutional state has been wrong after a prefix that is shorter than the kernel.
         wrong = [length for length in range(1, PREFIX) if not attempt(harness.continues, route, (length, 2, 1))[0]]
@@ -153,7 +153,7 @@ def _with_limits(harness: ProbeHarness, route: Route) -> Route:
 
 
 def _fingerprint(harness: ProbeHarness, route: Route) -> tuple[float, ...]:
-    """Numbers that tell whether two releases mean the same by this class's keys and values."""
+    """Numbers that tell whether two releases store this class's keys and values in the same format."""
     size = configs.setting(harness.twin.config, ("vocab_size",)) or 64
     state = harness.feed(route, harness.start(1), harness.ids.new_tensor([[9, 17, 26]]) % size).past.state
     assert isinstance(state, AttentionState)

@@ -1,4 +1,4 @@
-"""What the installed release's `generate` can do, tried on a stand-in whose logits are scripted."""
+"""What the installed release's `generate` can do, tried on a proxy model whose logits are scripted."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def takes_several_end_tokens() -> bool:
 def stops_single_rows() -> bool:
     """Whether a stopping criterion answers for each row, or for the whole batch as before 4.39."""
 
-    def first_row(ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
+    def first_row(ids: Tensor, scores: object, **kwargs: object) -> Tensor:
         return torch.tensor([True, False])
 
     def options() -> dict[str, Any]:

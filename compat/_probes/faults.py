@@ -1,11 +1,12 @@
-"""Faults of a release's own uncached forward, which no route can mend."""
+"""Faults of a release's own uncached forward, which no route can fix."""
 
 from __future__ import annotations
 
 import torch
 import transformers
 
-from .._execution.model_call import Job, call
+from .._execution.model_call import call
+from .._execution.step import Job
 from .._model import configs
 from .isolation import isolated
 from .profile import Profile
@@ -37,7 +38,7 @@ def _sees_past_window(profile: Profile) -> bool:
         return False
     with twin_of(findings.twin_class(), findings.twin_config) as twin:
         harness = ProbeHarness(twin, findings.route)
-        job = Job(twin, twin.config, findings.route, hidden_states=True, use_cache=False)
+        job = Job(twin, twin, findings.route, hidden_states=True, use_cache=False)
         changed = torch.cat([harness.other_ids[:, :1], harness.ids[:, 1:]], 1)
         first, second = (
             call(job, {"input_ids": ids}, None, harness.start().source).hidden_states for ids in (harness.ids, changed)
@@ -59,7 +60,7 @@ def _sdpa_fault(profile: Profile) -> str | None:
                 harness, weights = ProbeHarness(twin, findings.route), twin.state_dict()
             with twin_of(findings.twin_class(), config) as twin:
                 twin.load_state_dict(weights)
-                job = Job(twin, twin.config, findings.route, use_cache=False)
+                job = Job(twin, twin, findings.route, use_cache=False)
                 actual = [
                     call(job, inputs, None, harness.start().source).main for inputs in _with_and_without_mask(harness)
                 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from importlib import import_module
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Iterator, NamedTuple, TypeVar
 
 from ..errors import InputError, suggestion
 from .installation import require_libraries
@@ -42,7 +42,7 @@ class _Feature(Generic[T]):
 
 
 class Features:
-    """Read a fact as an attribute. `evidence(name)` says what was seen, and iterating gives the names."""
+    """Facts of the installation, each an attribute that is measured on first use. Iterating gives their names."""
 
     cache_keyword: _Feature[str] = _Feature()
     """The keyword under which GPT-2 takes its cache."""
@@ -62,11 +62,23 @@ class Features:
     """Whether torch reads `x[[a, b]]`, with lists `a` and `b`, as `x[a, b]`."""
 
     def evidence(self, name: str) -> str:
+        """Say what was seen when a feature was measured.
+
+        Args:
+            name: The feature's name.
+
+        Returns:
+            One line of text.
+
+        Raises:
+            InputError: There is no such feature.
+            UnsupportedError: torch or transformers is missing, or they do not work together.
+        """
         if name not in _FEATURES:
             raise InputError(f"There is no feature {name!r}. {suggestion(name, self)}")
         return _FEATURES[name].fact().evidence
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(_FEATURES)
 
     def __repr__(self) -> str:
@@ -74,4 +86,4 @@ class Features:
 
 
 _FEATURES = {name: item for name, item in vars(Features).items() if isinstance(item, _Feature)}
-features = Features()
+features: Features = Features()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 from ..errors import UnsupportedError
 from .versions import versions
@@ -45,7 +45,7 @@ def _advice() -> str:
     return "Check that USE_TF and USE_TORCH are unset, and run: pip check"
 
 
-def hub_package(name: str) -> Any:
+def hub_package(name: str) -> ModuleType:
     if not is_installed(name):
         raise UnsupportedError(f"This needs {name}, which comes with compat's 'hub' extra. Run: pip install {name}")
     return import_module(name)

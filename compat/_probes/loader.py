@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import transformers
 
+from ..changes.keywords import spellings
 from .isolation import isolated
 from .trials import attempt
 from .twin import twin_of
@@ -32,9 +33,9 @@ def loader() -> Loader:
     return Loader(
         downloads=hasattr(utils, "SAFE_WEIGHTS_NAME") and bool(is_usable()),
         refuses_pickles=hasattr(utils, "check_torch_load_is_safe"),
-        dtype_keyword=next((name for name in ("dtype", "torch_dtype") if hasattr(config, name)), None),
-        token_keyword="token" if "token" in parameters else "use_auth_token",
-        takes_token="token" in parameters or "use_auth_token" in parameters,
+        dtype_keyword=next((name for name in spellings("dtype") if hasattr(config, name)), None),
+        token_keyword=next((name for name in spellings("token") if name in parameters), spellings("token")[-1]),
+        takes_token=not parameters.keys().isdisjoint(spellings("token")),
     )
 
 

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import weakref
 from dataclasses import dataclass, field, fields
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping, Optional, Tuple
 
 import torch
+from torch import nn
 
 from .._execution.route import ForwardSignature, Route
 from .._kv.media import placeholders
 from .._kv.tokens import Padding
 from .._model import configs
+from .._model.rope import rope_switch
 from .._model.wrappers import find_embedding_path, unwrap
 from .isolation import isolated
 from .route_search import Findings, RouteSearch, find_route
 from .shrink import identity, shrink
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
+
+# The model type, and the numbers of layers, heads and hidden features.
+Architecture = Tuple[str, Optional[int], Optional[int], Optional[int]]
+logger = logging.getLogger(__name__.partition(".")[0])
 
 
 @dataclass(frozen=True)
@@ -44,9 +54,9 @@ class ModelProbe:
 
 
 class Profile:
-    """All that the adapters need to know of one model, worked out once. It holds no reference to the model."""
+    """All that the public calls need to know of one model, worked out once. It holds no reference to the model."""
 
-    def __init__(self, model_class: type, config: Any, embedding_path: tuple[str, ...] = ()) -> None:
+    def __init__(self, model_class: type, config: PreTrainedConfig, embedding_path: tuple[str, ...] = ()) -> None:
         signature = ForwardSignature.of(model_class, config)
         small, self.not_reproduced = shrink(config)
         self.key = identity(small)
@@ -54,24 +64,34 @@ class Profile:
         route = self.findings.route
         signature = signature._replace(seq2seq=route.signature.seq2seq)
         self.route: Route = route._replace(
-            signature=signature, plain=route.plain and route.plain._replace(signature=signature)
+            signature=signature,
+            plain=route.plain and route.plain._replace(signature=signature),
+            evidence=self.findings.evidence.get("route", ""),
         )
         self.name = model_class.__name__
-        self.rope_switch = configs.rope_switch(config)
+        self.rope_switch = rope_switch(config)
         self.position_limit = _limit(config, self.findings.reserved_positions)
         self.source_limit = _limit(config, self.findings.reserved_source_positions)
         suggested = configs.geometry(config)
-        sizes = (configs.setting(config, names) for names in (configs.LAYERS, configs.HEADS, configs.HIDDEN))
-        self.architecture = (getattr(config, "model_type", self.name), *sizes)
+        layers, heads, hidden = (
+            configs.setting(config, names) for names in (configs.LAYERS, configs.HEADS, configs.HIDDEN)
+        )
+        self.architecture: Architecture = (getattr(config, "model_type", self.name), layers, heads, hidden)
         self.placeholders = placeholders(config)
         trusted = (False,) * 3 if getattr(config, "pruned_heads", None) else self.findings.cache.trusted_geometry
         self.geometry = configs.Geometry(*(value if ok else None for value, ok in zip(suggested, trusted)))
         self.embedding_path = embedding_path
         self.default_outputs = (config.output_hidden_states, config.output_attentions)  # slow to read on 5.x
-        self.warned: set[str] = set()  # the slow routes that have been logged
+        self._warned: set[str] = set()
         self._settings = _snapshot(vars(config))
 
-    def describes(self, model: Any) -> bool:
+    def warn_slow(self, reason: str) -> None:
+        """Log each reason once."""
+        if reason not in self._warned:
+            self._warned.add(reason)
+            logger.warning("%s takes a slow route to stay right: %s.", self.name, reason.rstrip("."))
+
+    def describes(self, model: PreTrainedModel) -> bool:
         """False once the config has changed, as `set_attn_implementation` changes it."""
         return bool(vars(model.config) == self._settings)
 
@@ -98,7 +118,7 @@ _findings: weakref.WeakKeyDictionary[type, dict[str, Findings]] = weakref.WeakKe
 _lock = threading.Lock()
 
 
-def profile_of(model: Any) -> Profile:
+def profile_of(model: PreTrainedModel) -> Profile:
     """`model` is already unwrapped."""
     profile = _profiles.get(model)
     if profile is None or not profile.describes(model):
@@ -106,7 +126,7 @@ def profile_of(model: Any) -> Profile:
     return profile
 
 
-def _findings_for(model_class: type, config: Any, key: str) -> Findings:
+def _findings_for(model_class: type, config: PreTrainedConfig, key: str) -> Findings:
     with _lock:
         known = _findings.setdefault(model_class, {})
         if key not in known:
@@ -114,7 +134,7 @@ def _findings_for(model_class: type, config: Any, key: str) -> Findings:
         return known[key]
 
 
-def learn_from(model: Any, tolerance: float) -> None:
+def learn_from(model: PreTrainedModel, tolerance: float) -> None:
     """Find the route on the model itself, for its class and settings. Only `verify` asks for this."""
     profile = profile_of(model)
     findings = RouteSearch(model, profile.route, tolerance).run()
@@ -128,8 +148,18 @@ def learn_from(model: Any, tolerance: float) -> None:
         _profiles.clear()
 
 
-def probe(model: Any) -> ModelProbe:
-    """Measure, on a tiny twin, how this model's class can be run. The model itself is never called."""
+def probe(model: nn.Module) -> ModelProbe:
+    """Measure, on a tiny twin, how a model's class can be run. The model itself is never called.
+
+    Args:
+        model: A transformers model, wrapped or not.
+
+    Returns:
+        The route and the other facts, each with its evidence.
+
+    Raises:
+        InputError: `model` is not a transformers model.
+    """
     inner = unwrap(model)
     weight = next(inner.parameters())
     differences = [
@@ -140,12 +170,12 @@ def probe(model: Any) -> ModelProbe:
     return profile_of(inner).report(*differences)
 
 
-def _limit(config: Any, reserved: int | None) -> int | None:
+def _limit(config: PreTrainedConfig, reserved: int | None) -> int | None:
     rows = configs.setting(config, configs.POSITIONS)
     return None if rows is None or reserved is None else rows - reserved
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: object) -> object:
     """A copy that is deep enough to notice a changed entry, and still compares fast."""
     if isinstance(value, dict):
         return {key: _snapshot(item) for key, item in value.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from typing import Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import torch
 
@@ -19,6 +19,9 @@ from .shrink import FALLBACKS, TWIN, shrink
 from .trials import PREFIX, ROWS, TOLERANCE, WIDTH, ProbeHarness, ProbeMismatch, attempt, describe_failure
 from .twin import build_twin, buildable_classes, ordinary_ids, with_smaller_gains
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
+
 
 class Findings(NamedTuple):
     route: Route
@@ -26,12 +29,12 @@ class Findings(NamedTuple):
     cache: Continuation
     twin_class: Callable[[], Any]  # a weak reference, since the findings are kept for as long as the class lives
     generate_faults: dict[Any, str | None]  # filled in as they are needed
-    twin_config: Any = None
+    twin_config: PreTrainedConfig | None = None
     reserved_positions: int | None = None  # rows of the position table that no token gets; None without a table
     reserved_source_positions: int | None = None
 
 
-def find_route(model_class: type, config: Any) -> Findings:
+def find_route(model_class: type, config: PreTrainedConfig) -> Findings:
     reasons = []
     for sizes in (TWIN, *FALLBACKS):
         small = shrink(config, sizes)[0]
@@ -58,7 +61,7 @@ def find_route(model_class: type, config: Any) -> Findings:
 
 
 class RouteSearch:
-    def __init__(self, twin: Any, start: Route, tolerance: float = TOLERANCE) -> None:
+    def __init__(self, twin: PreTrainedModel, start: Route, tolerance: float = TOLERANCE) -> None:
         self.harness, self.start = ProbeHarness(twin, start, tolerance), start
         self.evidence: dict[str, str] = {}
         self.drift = 0.0  # how far earlier outputs move when later tokens are added

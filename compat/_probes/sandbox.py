@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import sys
 from contextlib import ExitStack, contextmanager
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 
@@ -23,15 +23,15 @@ class TooLarge(Exception):
 
 
 class AllocationBudget:
-    """What a twin may still allocate, and what it has drawn."""
+    """What a twin may still allocate, and how many random draws it has made."""
 
     left: int | None = MAX_ELEMENTS  # tensor elements; None for no limit
     draws = 0
-    mode: Any = None
+    mode: ContextManager[object] | None = None
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
-        """For more calls like those so far, if they drew nothing. Watching them takes a third of their time."""
+        """Stop intercepting torch calls if none has drawn a random number so far. That saves a third of the time."""
         with ExitStack() as stack:
             if self.mode is not None and not self.draws:
                 self.mode.__exit__(None, None, None)
@@ -61,13 +61,17 @@ def sandbox(model_class: type) -> Iterator[AllocationBudget]:
         yield budget
 
 
-def _private_mode(budget: AllocationBudget) -> Any:
+def _private_mode(budget: AllocationBudget) -> torch.overrides.TorchFunctionMode:
     generator = new_generator()
 
     class PrivateMode(torch.overrides.TorchFunctionMode):
         def __torch_function__(
-            self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-        ) -> Any:
+            self,
+            func: Callable[..., Any],
+            types: object,
+            args: tuple[Any, ...] = (),
+            kwargs: dict[str, Any] | None = None,
+        ) -> object:
             name, kwargs = getattr(func, "__name__", ""), kwargs or {}
             if name in _ALLOCATORS and budget.left is not None:
                 budget.left -= func(*args, **{**kwargs, "device": "meta"}).numel()

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import copy
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._model import configs
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 
 class Sizes(NamedTuple):
@@ -54,7 +57,7 @@ _SWITCHED_OFF = (
 )
 
 
-def shrink(config: Any, sizes: Sizes = TWIN) -> tuple[Any, list[str]]:
+def shrink(config: PreTrainedConfig, sizes: Sizes = TWIN) -> tuple[Any, list[str]]:
     """The twin's config, and the settings of `config` that it does not have."""
     small = copy.deepcopy(config)
     left_out: list[str] = []
@@ -62,14 +65,14 @@ def shrink(config: Any, sizes: Sizes = TWIN) -> tuple[Any, list[str]]:
     return small, sorted(set(left_out))
 
 
-def eager_variant(small: Any) -> Any:
+def eager_variant(small: PreTrainedConfig) -> PreTrainedConfig:
     variant = copy.deepcopy(small)
     for config in (variant, configs.text_config(variant)):
-        vars(config)["_attn_implementation_internal"] = "eager"
+        configs.stored(config)["_attn_implementation_internal"] = "eager"
     return variant
 
 
-def identity(config: Any) -> str:
+def identity(config: PreTrainedConfig) -> str:
     """Equal for two shrunken configs that give the same twin."""
     unrelated = ("_name_or_path", "_commit_hash", "transformers_version", "id2label", "label2id")
     items = sorted((name, item) for name, item in vars(config).items() if name not in unrelated)
@@ -77,16 +80,16 @@ def identity(config: Any) -> str:
     return repr([labels, *((name, identity(item) if configs.is_config(item) else item) for name, item in items)])
 
 
-def _shrink_in_place(config: Any, sizes: Sizes, left_out: list[str], token_ids: dict[int, int]) -> None:
-    # Writing to `vars` passes by the validators of 5.4+, which would reject each half-changed state.
+def _shrink_in_place(config: PreTrainedConfig, sizes: Sizes, left_out: list[str], token_ids: dict[int, int]) -> None:
+    # Writing to `vars` bypasses the validators of 5.4+, which would reject each half-changed state.
     values = vars(config)
     _simplify(values, left_out)
     _cut_depth(values, sizes.layers)
-    heads = next((values[name] for name in configs.HEADS if type(values.get(name)) is int), None)
-    hidden = next((values[name] for name in configs.HIDDEN if type(values.get(name)) is int), 0)
+    heads = configs.own_setting(values, configs.HEADS)
+    hidden = configs.own_setting(values, configs.HIDDEN) or 0
     factor = max(1.0, (heads or hidden / 32) / sizes.heads)
 
-    def small_id(token: Any) -> Any:
+    def small_id(token: object) -> object:
         if isinstance(token, list):
             return [small_id(item) for item in token]
         if type(token) is int and token >= sizes.vocabulary:

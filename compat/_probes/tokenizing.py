@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
 import json
+import tempfile
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import transformers
 
+from .isolation import isolated
+from .trials import ProbeMismatch, attempt
+
 _METASPACE = {"type": "Metaspace", "replacement": "_", "add_prefix_space": True}
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+_GPT2_FILES = {"config.json": '{"model_type": "gpt2"}', "vocab.json": "{}", "merges.txt": ""}
 # For each feature: the part of the file that uses it, and what is set there.
 _TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
     "merges as pairs": ("model", {"merges": [["a", "b"]]}),
@@ -24,10 +29,22 @@ _TRIALS: dict[str, tuple[str, dict[str, Any]]] = {
 
 @lru_cache(maxsize=None)
 def reads_tokenizer_json() -> bool:
-    """From 4.0, where the tokenizers that are built from it become the default."""
-    return '"use_fast", False' not in inspect.getsource(transformers.AutoTokenizer.from_pretrained) and hasattr(
-        transformers, "PreTrainedTokenizerBase"
-    )
+    """Whether `AutoTokenizer` builds a tokenizer from that file by default, as it does from 4.0."""
+    if hasattr(transformers.AutoTokenizer, "register"):  # it came later than that, and so saves writing any file
+        return True
+
+    def trial() -> float:
+        import tokenizers
+
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in _GPT2_FILES.items():
+                Path(folder, name).write_text(content)
+            tokenizers.ByteLevelBPETokenizer().save(str(Path(folder, "tokenizer.json")))
+            if not getattr(transformers.AutoTokenizer.from_pretrained(folder), "is_fast", False):
+                raise ProbeMismatch("gave a Python tokenizer")
+        return 0.0
+
+    return isolated(lambda: attempt(trial))[0]
 
 
 @lru_cache(maxsize=None)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import TYPE_CHECKING, Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from .._execution.executor import run
-from .._execution.model_call import Job, call, prepared
+from .._execution.executor import run_step
+from .._execution.model_call import call, prepared
 from .._execution.outputs import CallOutput
 from .._execution.route import Route
-from .._execution.stepping import StepRequest, StepResult, feed
+from .._execution.step import Job, StepRequest, StepResult
+from .._execution.stepping import feed
 from .._kv.past import EncoderInput, Past
 from .._kv.shared_prefix import SharedPrefixLayers
 from .._kv.state import AttentionState, pick_rows
@@ -20,6 +21,9 @@ from .._model import configs
 from .._model.wrappers import unwrap, weight_info
 from .sandbox import new_generator
 from .twin import ordinary_ids
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 TOLERANCE = 5e-5  # half of what compat promises, as a share of the largest output
 ROWS, WIDTH, PREFIX = 3, 10, 6
@@ -43,7 +47,7 @@ def describe_failure(error: Exception) -> str:
     return f"raised {type(error).__name__}: {' '.join(str(error).split())[:100]}"
 
 
-def attempt(trial: Callable[..., float], *arguments: Any) -> tuple[bool, str]:
+def attempt(trial: Callable[..., float], *arguments: object) -> tuple[bool, str]:
     """Whether the trial passed, and its outcome in words."""
     try:
         return True, f"matched the uncached forward to {trial(*arguments):.0e}"
@@ -54,7 +58,7 @@ def attempt(trial: Callable[..., float], *arguments: Any) -> tuple[bool, str]:
 class ProbeHarness:
     """A twin, some tokens, and what the twin's plain uncached forward gives for them."""
 
-    def __init__(self, twin: Any, route: Route, tolerance: float = TOLERANCE) -> None:
+    def __init__(self, twin: PreTrainedModel, route: Route, tolerance: float = TOLERANCE) -> None:
         self.twin, self.tolerance, inner = twin, tolerance, unwrap(twin)
         weights = weight_info(inner)
         ids = ordinary_ids(inner.config, 2 * ROWS, WIDTH).to(weights.device)
@@ -64,14 +68,14 @@ class ProbeHarness:
         if route.signature.seq2seq and getattr(inner, "main_input_name", "input_ids") != "input_ids":
             # Speech and images have no one shape, so the decoder is tried on what an encoder might have given.
             encoder = getattr(inner.config, "encoder", None) or inner.config
-            size = next(vars(encoder)[name] for name in configs.HIDDEN if name in vars(encoder))
+            size = configs.own_setting(encoder, configs.HIDDEN) or 0
             states = torch.randn(ROWS, 7, size, generator=new_generator()).to(weights.device, weights.dtype)
             self._source = EncoderInput(Tokens.empty(ROWS), states)
         elif route.signature.seq2seq:
             self._source = EncoderInput(Tokens.of({"input_ids": self._ended(self.other_ids[:, :7])}))
         elif route.per_token is False:
             self.ids = self._ended(self.ids)
-        self._plain = prepared(Job(twin, twin.config, route, use_cache=False))
+        self._plain = prepared(Job(twin, inner, route, use_cache=False))
         self.output = self.uncached(self.ids)
         self.expected = self.output.main
         if not torch.isfinite(self.expected.float()).all():
@@ -87,7 +91,7 @@ class ProbeHarness:
         return Past(Tokens.empty(batch), source=self._source and self._source.map(lambda rows: rows[:batch], batch))
 
     def job(self, route: Route) -> Job:
-        return Job(self.twin, self.twin.config, route, use_cache=route.caches)
+        return Job(self.twin, unwrap(self.twin), route, use_cache=route.caches)
 
     def feed(self, route: Route, past: Past, ids: Tensor) -> StepResult:
         return feed(prepared(self.job(route)), past, StepRequest(Tokens.of({"input_ids": ids})))
@@ -160,7 +164,7 @@ class ProbeHarness:
     def matches_with_attentions(self, route: Route) -> float:
         job, past, errors = self.job(route)._replace(attentions=True), self.start(), []
         for start, stop in ((0, PREFIX), (PREFIX, WIDTH)) if route.caches else ((0, WIDTH),):
-            result, past = run(job, past, StepRequest(Tokens.of({"input_ids": self.ids[:, start:stop]})))
+            result, past, _ = run_step(job, past, StepRequest(Tokens.of({"input_ids": self.ids[:, start:stop]})))
             errors.append(self.check(result.main, self.expected[:, start:stop] if route.caches else self.expected))
         return max(errors)
 
@@ -176,7 +180,7 @@ class ProbeHarness:
         sizes = [len(piece) for piece in patterns[0].split("|")] if route.caches else [WIDTH]
         past, outputs = self.start(), []
         for piece, piece_mask in zip(torch.split(ids, sizes, 1), torch.split(mask, sizes, 1)):
-            step = run(self.job(route), past, StepRequest(Tokens.of({"input_ids": piece}, piece_mask)))
+            step = run_step(self.job(route), past, StepRequest(Tokens.of({"input_ids": piece}, piece_mask)))
             past = step.past
             outputs.append(step.output.main)
         errors = []

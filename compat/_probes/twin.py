@@ -6,7 +6,7 @@ import copy
 import re
 import zlib
 from contextlib import contextmanager
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Iterator
 
 import torch
 from torch import Tensor
@@ -15,15 +15,18 @@ from .._model import configs
 from .._model.wrappers import embedding_weight
 from .sandbox import AllocationBudget, new_generator, sandbox
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
+
 
 @contextmanager
-def twin_of(model_class: type, config: Any) -> Iterator[Any]:
+def twin_of(model_class: type, config: PreTrainedConfig) -> Iterator[Any]:
     """Build the twin from a shrunken config. It must also be run inside this context."""
     with sandbox(model_class) as budget:
         yield build_twin(model_class, config, budget)
 
 
-def build_twin(model_class: type, config: Any, budget: AllocationBudget) -> Any:
+def build_twin(model_class: type, config: PreTrainedConfig, budget: AllocationBudget) -> PreTrainedModel:
     twin = model_class(copy.deepcopy(config)).cpu().float().eval()
     budget.left, budget.draws = None, 0
     table = embedding_weight(twin)  # tied under names that vary by release
@@ -49,7 +52,7 @@ def _may_skip_initialization(model_class: type) -> bool:
     return not next(concrete).__module__.startswith("transformers.")
 
 
-def with_smaller_gains(twin: Any) -> Any:
+def with_smaller_gains(twin: PreTrainedModel) -> PreTrainedModel:
     """With layers that each add less. The norms' gains are what counts: Gemma 3n normalizes every branch."""
     for name, weight in twin.named_parameters():
         if re.search(r"\d\..*norm\.weight$", name):
@@ -63,13 +66,13 @@ def buildable_classes(model_class: type) -> list[type]:
     return [owner for owner in model_class.__mro__ if getattr(owner, "forward", None) is forward]
 
 
-def ordinary_ids(config: Any, rows: int, width: int) -> Tensor:
+def ordinary_ids(config: PreTrainedConfig, rows: int, width: int) -> Tensor:
     """Token ids with no special meaning."""
     text = configs.text_config(config)
     special = {
         token
         for owner in (config, text)
-        for name, value in vars(owner).items()
+        for name, value in configs.stored(owner).items()
         if "_token_i" in name
         for token in (value if isinstance(value, list) else [value])
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
 from torch import Tensor
 
@@ -12,21 +12,38 @@ from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError, suggestion
 from .encoding import padded
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase, ProcessorMixin
+
+Conversation = Sequence[Mapping[str, Any]]
+
 _MEDIA = ("image", "image_url", "video", "audio")
 _FIXED = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
 
 
 def encode_chat(
-    tokenizer: Any,
-    messages: Sequence[Any],
+    tokenizer: PreTrainedTokenizerBase | ProcessorMixin,
+    messages: Conversation | Sequence[Conversation],
     *,
     padding: bool | str | None = None,
     padding_side: str = "right",
     **options: Any,
 ) -> Inputs:
-    """What `encode` gives, for one conversation or a list of them. `tokenizer` may be a processor.
+    """Turn a conversation into ids by its chat template. No special token is added to those that the template writes.
 
-    Other keywords are those of `apply_chat_template`, such as `add_generation_prompt`, or variables of the template.
+    Args:
+        tokenizer: A tokenizer, or a processor if the messages hold images, video or audio.
+        messages: A list of dicts with "role" and "content", or a list of such lists.
+        padding: As for `encode`.
+        padding_side: As for `encode`.
+        **options: Keywords of `apply_chat_template`, such as `add_generation_prompt`, or variables of the template.
+
+    Returns:
+        What `encode` gives, with the tensors of any media.
+
+    Raises:
+        InputError: There is no template, the messages are malformed, or nothing reads a keyword.
+        UnsupportedError: The release is before 4.34, or for media before 4.49.
     """
     text_tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
     if not hasattr(text_tokenizer, "apply_chat_template"):
@@ -63,14 +80,16 @@ def _as_batch(messages: Sequence[Any]) -> list[Any]:
     return conversations
 
 
-def _has_media(conversation: Sequence[Mapping[str, Any]]) -> bool:
+def _has_media(conversation: Conversation) -> bool:
     parts = [
         part for message in conversation if isinstance(message.get("content"), list) for part in message["content"]
     ]
     return any(isinstance(part, Mapping) and part.get("type") in _MEDIA for part in parts)
 
 
-def _text_only(tokenizer: Any, conversations: list[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+def _text_only(
+    tokenizer: PreTrainedTokenizerBase, conversations: list[Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
     """The tokenizer's own call adds no special tokens to those that the template writes."""
     wants_masks = bool(options.get("return_assistant_tokens_mask"))
 
@@ -87,14 +106,16 @@ def _text_only(tokenizer: Any, conversations: list[Any], options: Mapping[str, A
     return {name: [row[name] for row in each] for name in each[0]}
 
 
-def _takes_batches(tokenizer: Any, conversation: Any) -> bool:
+def _takes_batches(tokenizer: PreTrainedTokenizerBase, conversation: Conversation) -> bool:
     """Upstream's own method does from 4.40."""
     apply = tokenizer.apply_chat_template
     is_upstream = apply.__module__ == "transformers.tokenization_utils_base"
     return is_upstream and isinstance(apply([list(conversation)], chat_template="x", tokenize=False), list)
 
 
-def _with_media(processor: Any, conversations: list[Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+def _with_media(
+    processor: ProcessorMixin, conversations: list[Any], options: Mapping[str, Any]
+) -> tuple[dict[str, Any], Any]:
     if not hasattr(processor, "tokenizer"):
         raise InputError("The messages hold images, video or audio, so they need the model's processor.")
     batch: dict[str, Any] = {"padding": True} if len(conversations) > 1 else {}

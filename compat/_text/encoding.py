@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import inspect
 from functools import lru_cache
-from typing import Any, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
 import torch
 
-from .._inputs import Inputs, as_inputs
+from .._inputs import Inputs, InputsLike, as_inputs
 from .._kv.tokens import if_padded
+from .._model.signatures import overrides, read_signature
 from ..errors import InputError, suggestion
 from .old_tokenizers import encode_one_by_one, with_fixes
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _FILLERS: dict[str, Any] = {"special_tokens_mask": 1, "offset_mapping": (0, 0)}
 
 
 def encode(
-    tokenizer: Any,
+    tokenizer: PreTrainedTokenizerBase,
     text: str | Sequence[str],
     *,
     text_pair: str | Sequence[str] | None = None,
@@ -26,11 +30,26 @@ def encode(
     pad_to_multiple_of: int | None = None,
     max_length: int | None = None,
     truncation: bool | str | None = None,
-    **options: Any,
+    **options: object,
 ) -> Inputs:
-    """2-D `input_ids` and `attention_mask` for a text or a batch of texts. Other keywords are the tokenizer's.
+    """Turn text into ids. A batch is padded even if the tokenizer has no pad token.
 
-    A batch is padded even if the tokenizer has no pad token. `token_type_ids` come too where they tell a pair apart.
+    Args:
+        tokenizer: A transformers tokenizer.
+        text: A string, or a list of strings.
+        text_pair: The second text of each pair.
+        padding: True or "longest", False, or "max_length". By default a batch is padded to its longest row.
+        padding_side: "right" or "left", whatever the tokenizer prefers.
+        pad_to_multiple_of: Round the width up to a multiple of this.
+        max_length: The width for `truncation` and for `padding="max_length"`.
+        truncation: Whether to cut the text, or upstream's name of a strategy.
+        **options: The tokenizer's other keywords.
+
+    Returns:
+        A dict of 2-D `input_ids` and `attention_mask`, with `token_type_ids` where they tell a pair apart.
+
+    Raises:
+        InputError: An argument is wrong, or the tokenizer does not name a keyword.
     """
     if options.pop("return_tensors", "pt") != "pt":
         raise InputError("compat.encode returns torch tensors, so return_tensors can only be 'pt'.")
@@ -58,7 +77,7 @@ def encode(
 
 
 def padded(
-    tokenizer: Any,
+    tokenizer: PreTrainedTokenizerBase,
     rows: Mapping[str, Any],
     padding: bool | str | None,
     side: str,
@@ -87,13 +106,26 @@ def padded(
     return result
 
 
-def decode(tokenizer: Any, ids: Any, **options: Any) -> str | list[str]:
-    """A flat sequence of ids gives one string, and a batch gives a list. Masked padding is left out."""
+def decode(tokenizer: PreTrainedTokenizerBase, ids: InputsLike | int, **options: object) -> str | list[str]:
+    """Turn ids into text.
+
+    Args:
+        tokenizer: A transformers tokenizer.
+        ids: One id, a sequence, a batch, or a mapping whose mask marks the padding to leave out.
+        **options: Keywords of the tokenizer's `decode`. `clean_up_tokenization_spaces` defaults to False.
+
+    Returns:
+        A string, or for a batch a list of strings.
+
+    Raises:
+        InputError: An id is negative, or the tokenizer does not name a keyword.
+    """
     _check_options(options, type(tokenizer), "decode")
     # The default flipped in 4.45; leaving the text alone is the choice that round-trips.
     options.setdefault("clean_up_tokenization_spaces", False)
     is_flat = _depth(ids["input_ids"] if isinstance(ids, Mapping) else ids) < 2
-    named = as_inputs([ids] if _depth(ids) == 0 and not isinstance(ids, Mapping) else ids)
+    rows_of_ids: Any = [ids] if _depth(ids) == 0 and not isinstance(ids, Mapping) else ids
+    named = as_inputs(rows_of_ids)
     batch, whole_mask = named["input_ids"].cpu(), named["attention_mask"]
     # A wider mask starts with the columns of a cache.
     mask = if_padded(whole_mask[:, whole_mask.shape[1] - batch.shape[1] :])
@@ -107,13 +139,13 @@ def decode(tokenizer: Any, ids: Any, **options: Any) -> str | list[str]:
     return texts[0] if is_flat else texts
 
 
-def _depth(ids: Any) -> int:
+def _depth(ids: object) -> int:
     if isinstance(ids, (list, tuple)):
         return 1 + (_depth(ids[0]) if ids else 0)
     return len(getattr(ids, "shape", ()))
 
 
-def _as_batch(text: Any, name: str, in_words: bool) -> list[Any]:
+def _as_batch(text: object, name: str, in_words: bool) -> list[Any]:
     if isinstance(text, str):
         return [text]
     items = list(text) if isinstance(text, (list, tuple)) else []
@@ -124,15 +156,15 @@ def _as_batch(text: Any, name: str, in_words: bool) -> list[Any]:
     raise InputError(f"{name} must be a string or a non-empty list of strings, not {text!r:.80}.")
 
 
-def _pad_id(tokenizer: Any) -> int:
+def _pad_id(tokenizer: PreTrainedTokenizerBase) -> int:
     # The mask hides it, so any valid id will do. Asking for an unset token's id logs an error to 4.33.
     known = tokenizer.special_tokens_map
     token = known.get("pad_token") or known.get("eos_token")
     return 0 if token is None else int(tokenizer.convert_tokens_to_ids(str(token)))
 
 
-def _check_options(options: Mapping[str, Any], owner: Any, method: str) -> None:
-    """Tokenizers swallow a keyword that they do not know."""
+def _check_options(options: Mapping[str, Any], owner: type, method: str) -> None:
+    """Tokenizers silently ignore a keyword that they do not know."""
     known = _parameters(owner, method)
     for name in options:
         if name not in known:
@@ -141,6 +173,4 @@ def _check_options(options: Mapping[str, Any], owner: Any, method: str) -> None:
 
 @lru_cache(maxsize=None)
 def _parameters(owner: type, method: str) -> frozenset[str]:
-    functions = [vars(parent)[method] for parent in owner.__mro__ if method in vars(parent)]
-    names = {name for function in functions for name in inspect.signature(function).parameters}
-    return frozenset(names - {"self", "args", "kwargs", "pad_to_max_length", "truncation_strategy"})
+    return read_signature(*overrides(owner, method)).keywords - {"pad_to_max_length", "truncation_strategy"}

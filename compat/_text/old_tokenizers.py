@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
-def with_fixes(tokenizer: Any) -> Any:
+def with_fixes(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
     """The tokenizer itself, or a shallow copy with its faults overridden."""
     overrides: dict[str, Any] = {}
     # To 4.9, byte-level tokenizers lose white space at the ends of a text or around a special token.
@@ -26,7 +29,7 @@ def with_fixes(tokenizer: Any) -> Any:
     return copy
 
 
-def _tokenize_exactly(tokenizer: Any, text: str) -> list[str]:
+def _tokenize_exactly(tokenizer: PreTrainedTokenizerBase, text: str) -> list[str]:
     if tokenizer.init_kwargs.get("add_prefix_space") and text and not text[0].isspace():
         text = " " + text
     whole_tokens = sorted({*tokenizer.all_special_tokens, *tokenizer.added_tokens_encoder}, key=len, reverse=True)
@@ -40,7 +43,9 @@ def _tokenize_exactly(tokenizer: Any, text: str) -> list[str]:
     return tokens
 
 
-def encode_one_by_one(tokenizer: Any, texts: list[Any], pairs: list[Any] | None, **options: Any) -> dict[str, Any]:
+def encode_one_by_one(
+    tokenizer: PreTrainedTokenizerBase, texts: list[Any], pairs: list[Any] | None, **options: object
+) -> dict[str, Any]:
     """A tokenizer cannot be called before 3.0."""
     truncation = options.pop("truncation")
     if truncation:

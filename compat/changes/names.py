@@ -47,12 +47,12 @@ def homes(name: str, release: Version) -> list[str]:
 
 
 def lineage(name: str, module: str) -> list[Place]:
-    """The places of the thing that `module` has called `name`. After a gap, another module's is another thing."""
+    """Every place of the object that `module` has called `name`. A name that returns after a gap is another object."""
     places = places_of(name)
-    kin = [place for place in places if place.module == module]
-    for known in kin:  # it grows while it is read
-        kin += [place for place in places if place not in kin and _touch(known, place)]
-    return kin
+    related = [place for place in places if place.module == module]
+    for known in related:  # it grows while it is read
+        related += [place for place in places if place not in related and _touch(known, place)]
+    return related
 
 
 def _touch(one: Place, other: Place) -> bool:
@@ -77,6 +77,6 @@ def moves(source: Version, target: Version) -> list[Move]:
         after = homes(name, target)
         left = [module for module in homes(name, source) if module not in after]
         if left:
-            kin = {place.module for module in left for place in lineage(name, module)}
-            found.append(Move(name, left, [module for module in after if module in kin]))
+            related = {place.module for module in left for place in lineage(name, module)}
+            found.append(Move(name, left, [module for module in after if module in related]))
     return found

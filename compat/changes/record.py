@@ -18,18 +18,20 @@ class Change:
     old: str
     new: str
     use: str
-    """The compat call that covers it."""
+    """What to use in its place, usually a compat call. It completes the sentence "Use ..."."""
     silent: bool = False
     """Whether the result can be wrong with no exception."""
     first: str = "0"
     """The first release that has the old form."""
     until: str | None = None
-    """The first release on which the old form works again, for a fault that upstream mended."""
+    """The first release on which the old form works again, for a fault that upstream fixed."""
     package: str = "transformers"
     keywords: tuple[tuple[str, ...], ...] = ()
     """Spellings of one keyword, newest first, which `compat.call` exchanges."""
+    family_keywords: tuple[tuple[str, ...], ...] = ()
+    """The same for spellings that only some model families have, with meanings that `compat.call` cannot exchange."""
     retired: Mapping[str, tuple[object, ...]] = field(default_factory=dict, hash=False)
-    """Keywords that went, each with the values that ask for what upstream now always does."""
+    """Keywords that were removed, each with the values that ask for what upstream now always does."""
 
     def holds_on(self, release: Version) -> bool:
         """Whether the release has the new form."""

@@ -1,7 +1,5 @@
 """`compat matrix bisect`."""
 
-from __future__ import annotations
-
 import math
 import shlex
 import sys
@@ -18,8 +16,8 @@ from ..matrix.cells import Cell, Matrix
 from ..matrix.index import offered_releases
 from ..matrix.planning import one_release, releases_in
 from ..matrix.project import project_folder, read_project
-from ..matrix.reading import read_request
-from ..matrix.results import Result
+from ..matrix.reading import read_spec
+from ..matrix.results import CellResult
 from ..matrix.running import run_matrix
 from .changes import report
 
@@ -38,11 +36,11 @@ def run(arguments: Namespace) -> int:
     if package == "torch":
         cells = torch_cells(releases, held)
     else:
-        cells = transformers_cells(releases, held, read_project(Path(matrix.folder)).wishes, matrix.folder)
+        cells = transformers_cells(releases, held, read_project(Path(matrix.folder)).preferences)
     installs = 2 + math.ceil(math.log2(len(cells) - 1))
     print(f"{len(cells)} releases, so about {installs} installs.", file=sys.stderr)
 
-    def try_cell(cell: Cell) -> Result:
+    def try_cell(cell: Cell) -> CellResult:
         print(f"{cell.id}: ", end="", file=sys.stderr, flush=True)
         (result,) = run_matrix(matrix._replace(cells=(cell,)), Path(matrix.folder, ".nox", "bisect"), 1, lambda _: None)
         print(f"{result.status.value} in {result.seconds:.0f} s", file=sys.stderr)
@@ -55,8 +53,8 @@ def run(arguments: Namespace) -> int:
 def _project(arguments: Namespace) -> Matrix:
     file = Path(arguments.file or "matrix.yaml")
     if arguments.file or file.is_file():
-        request = read_request(file)
-        install, command = request.install, request.run
+        spec = read_spec(file)
+        install, command = spec.install, spec.run
     else:
         install, command = tuple(word for item in read_project(Path()).install for word in shlex.split(item)), ()
     if not (arguments.rest or command):

@@ -6,7 +6,7 @@ import argparse
 import json
 import textwrap
 from dataclasses import asdict
-from typing import Any, Iterable
+from typing import Iterable
 
 from packaging.version import Version
 
@@ -16,7 +16,7 @@ from ..changes.records import changes_between
 from ..changes.releases import named_release, recorded_releases
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser("changes", help="show what changed between two releases, silent changes first")
     parser.add_argument("source", metavar="FROM", help="a release such as 4.46 or 4.46.1, or latest")
     parser.add_argument("target", metavar="TO", help="a later or an earlier one")

@@ -12,7 +12,7 @@ from .._probes.versions import versions
 from ..errors import CompatError
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser("doctor", help="show the versions, the measured features and the routes chosen")
     parser.add_argument("model", nargs="?", metavar="MODEL", help="a Hub name or a folder to load and verify")
     parser.add_argument("--trust-remote-code", action="store_true", help="run code that comes with MODEL")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
+from .._probes.versions import require_python_for_matrix
 from ..errors import UnsupportedError
 
 _NEEDS = ("yaml", "rich", "nox", "uv", "python_discovery")
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser("matrix", help="test a project on many releases of transformers and torch")
     parser.set_defaults(run=run)
     actions = parser.add_subparsers(dest="action", required=True)
@@ -71,6 +71,7 @@ def _positive(text: str) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    require_python_for_matrix()
     if not all(map(find_spec, _NEEDS)):
         raise UnsupportedError("compat matrix needs the 'matrix' extra. Run: pip install 'transformers-compat[matrix]'")
     return int(getattr(import_module(".matrix_commands", __package__), f"{arguments.action}_command")(arguments))

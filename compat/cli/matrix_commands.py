@@ -1,29 +1,27 @@
-"""What the commands of `compat matrix` do. `list` must start fast, so each imports what it needs."""
-
-from __future__ import annotations
+"""What the commands of `compat matrix` do. `list` must start fast, so what it does not need is imported lazily."""
 
 import json
 import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from ..matrix.cells import Matrix
 from ..matrix.planning import read_matrix
 from ..matrix.selecting import only, shard
-
-if TYPE_CHECKING:
-    from ..matrix.results import Result
+lazy from ..matrix import reports, scaffolding
+lazy from ..matrix.results import CellResult, load_result
+lazy from ..matrix.running import run_matrix
+lazy from ..matrix.tables import print_table, progress
+lazy from ..matrix.verdict import judge
+lazy from .bisect import run as run_bisect
 
 _OUTPUT = Path(".nox", "matrix")
 _MAX_GITHUB_JOBS = 256
 
 
 def init_command(arguments: Namespace) -> int:
-    from ..matrix import scaffolding
-
     files = {Path("matrix.yaml"): scaffolding.matrix_text(Path()), Path("noxfile.py"): scaffolding.NOXFILE}
     if arguments.github:
         files[scaffolding.WORKFLOW_PATH] = scaffolding.workflow_text()
@@ -56,25 +54,20 @@ def list_command(arguments: Namespace) -> int:
             )
         print(json.dumps({"include": jobs}))
     else:
-        from ..matrix.tables import print_table
-
         notes = ["; ".join(filter(None, ("optional" * cell.optional, cell.why))) for cell in cells]
-        rows = [[cell.transformers, cell.torch, cell.python, note] for cell, note in zip(cells, notes)]
+        rows = [[cell.transformers, cell.torch, cell.python, note] for cell, note in zip(cells, notes, strict=True)]
         print_table(("transformers", "torch", "Python", "Note"), rows)
         print(f"Cells: {len(cells)}. Builds of torch: {len({(cell.torch, cell.python) for cell in cells})}.")
     return 0
 
 
 def run_command(arguments: Namespace) -> int:
-    from ..matrix.running import run_matrix
-    from ..matrix.tables import progress
-
     matrix = _selected(arguments)
     if not matrix.cells:
         print(f"Shard {arguments.shard} has no cells.", file=sys.stderr)
         return 0
     output = Path(arguments.output or Path(matrix.folder, _OUTPUT))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     with progress(len(matrix.cells)) as watch:
         matrix = matrix._replace(run=(*matrix.run, *arguments.rest))
         results = run_matrix(matrix, output, min(arguments.jobs or cores, len(matrix.cells)), watch)
@@ -82,9 +75,7 @@ def run_command(arguments: Namespace) -> int:
 
 
 def report_command(arguments: Namespace) -> int:
-    from ..matrix.results import load_result
-
-    results: list[Result] = []
+    results: list[CellResult] = []
     for folder in arguments.folders:
         found = [load_result(file.parent) for file in sorted(Path(folder).rglob("transformers-*/result.json"))]
         if not found:
@@ -94,10 +85,7 @@ def report_command(arguments: Namespace) -> int:
     return _report(results, Path(arguments.output or _OUTPUT), arguments.json)
 
 
-def _report(results: list[Result], output: Path, as_json: bool) -> int:
-    from ..matrix import reports
-    from ..matrix.verdict import judge
-
+def _report(results: list[CellResult], output: Path, as_json: bool) -> int:
     verdict = judge(results)
     reports.write_reports(verdict, output)
     print(f"Reports and logs: {output}", file=sys.stderr)
@@ -109,6 +97,4 @@ def _report(results: list[Result], output: Path, as_json: bool) -> int:
 
 
 def bisect_command(arguments: Namespace) -> int:
-    from .bisect import run
-
-    return run(arguments)
+    return run_bisect(arguments)

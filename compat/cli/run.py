@@ -7,13 +7,11 @@ import runpy
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
 
-from ..changes.releases import recorded_releases
 from ..errors import InputError
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser(
         "run",
         help="run an old script or module unchanged",
@@ -56,12 +54,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _assumed_age(script: Path) -> list[str]:
-    from ..legacy.target_release import era_of, read_source
+    from ..legacy.target_release import read_source, target_releases
 
-    before = era_of(read_source(script, 0)).before
-    if before is None:
+    last = target_releases(read_source(script, 0)).last_recorded()
+    if last is None:
         return []
-    last = max(release for release in recorded_releases("transformers") if release < before)
     return [f"compat: the script ran as on {last}, the last release that it fits. If it is older, pass --written-for."]
 
 

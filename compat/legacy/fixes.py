@@ -1,4 +1,4 @@
-"""The fixes: what each mends, whether this installation needs it, and which ones have been used."""
+"""The fixes: what each does, whether this installation needs it, and which ones have been used."""
 
 from __future__ import annotations
 
@@ -9,24 +9,33 @@ from typing import Any, Callable, Iterable, NamedTuple
 import transformers
 
 from .._probes.features import features
+from ..changes.keywords import old_spellings
 from ..changes.records import CHANGES
 from ..errors import InputError, suggestion
 
 
 class Fix(NamedTuple):
+    """One way in which old code is made to work.
+
+    Attributes:
+        id: Its name in `only` and `skip`.
+        change: The ID of the record of the upstream change that it undoes.
+        what: What it does, in a sentence.
+    """
+
     id: str
     change: str
-    """The ID of its record."""
     what: str
     probe: Callable[[], object]
 
     @property
     def needed(self) -> bool:
+        """Whether this installation calls for it."""
         return _is_needed(self.id)
 
     @property
     def replacement(self) -> str:
-        """The compat call that does the job for good."""
+        """What ported code uses in its place."""
         return CHANGES[self.change].use
 
 
@@ -64,7 +73,7 @@ def _always() -> bool:
 
 _IS_5 = _has("configuration_utils:PreTrainedConfig")
 _FIXES = (
-    Fix("imports", "utils-removed", "Supplies names and modules that moved or went.", _always),
+    Fix("imports", "utils-removed", "Supplies names and modules that moved or were removed.", _always),
     # Model code.
     Fix(
         "config-defaults",
@@ -94,7 +103,7 @@ _FIXES = (
         "tied-weights",
         "tied-weights-dict",
         "Ties the head and whatever `__init__` shares, and calls `post_init`.",
-        # From 4.40 saving refuses shared weights that are not declared, and from 4.51 loading parts them.
+        # From 4.40 saving refuses shared weights that are not declared, and from 4.51 loading unties them.
         lambda: _found("modeling_utils:_find_identical") or _found("PreTrainedModel._initialize_missing_keys"),
     ),
     Fix(
@@ -105,8 +114,8 @@ _FIXES = (
     ),
     Fix(
         "model-methods",
-        "head-mask",
-        "Puts back `get_head_mask`, `get_extended_attention_mask` and their kin.",
+        "model-helpers",
+        "Puts back `get_head_mask`, `get_extended_attention_mask` and similar methods.",
         _lacks("PreTrainedModel.get_head_mask"),
     ),
     Fix(
@@ -155,8 +164,8 @@ _FIXES = (
     Fix(
         "past-keyword",
         "past-keyword",
-        "Takes `past=`, `lm_labels=` and `masked_lm_labels=`.",
-        lambda: features.cache_keyword != "past",
+        "Takes `past=`, and the old spellings of `labels=`.",
+        lambda: features.cache_keyword not in old_spellings("past-keyword"),
     ),
     Fix(
         "tuple-outputs",
@@ -213,16 +222,24 @@ def _is_needed(fix: str) -> bool:
 
 
 def fixes() -> list[Fix]:
-    """Every fix. `needed` says whether this installation calls for it."""
+    """List every fix.
+
+    Returns:
+        The fixes, whether or not they are `needed` here.
+    """
     return list(_FIXES)
 
 
 def used() -> list[Fix]:
-    """The fixes that have acted so far in this process."""
+    """List the fixes that have acted so far in this process.
+
+    Returns:
+        The fixes, in the order of their first use.
+    """
     return [FIXES[fix] for fix in _used]
 
 
-def note(fix: str) -> None:
+def mark_used(fix: str) -> None:
     _used[fix] = None
 
 

@@ -1,4 +1,4 @@
-"""Imports of old code: names that went, and for model code the objects of its time."""
+"""Imports of old code: removed names, and for model code the old forms of objects that changed."""
 
 from __future__ import annotations
 
@@ -8,35 +8,50 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 import transformers
 
 from .._imports.lookup import ABSENT, find, missing
 from .._imports.modules import installed_path, is_module
-from .._probes.versions import transformers_release
+from .._probes.versions import predates_place
 from ..changes.names import places_of
-from .code.old_objects import period_object, placeholder
-from .fixes import note
-from .foreign import Foreign, Settings, foreign, is_library
+from .code.old_objects import old_object, placeholder
+from .external_code import ExternalCode, Settings, external_code, is_library
+from .fixes import mark_used
 from .patching import Patches
 
 
-def answer_imports(patches: Patches, current: Callable[[], Settings | None]) -> None:
-    """Answer `from transformers... import` in foreign code. transformers' own modules stay as they are."""
+def hook_imports(patches: Patches, current: Callable[[], Settings | None]) -> None:
+    """Intercept `from transformers... import` in external code. transformers' own modules stay as they are."""
     plain = builtins.__import__
 
-    def hook(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def hook(
+        name: str,
+        globals: dict[str, Any] | None = None,
+        locals: Mapping[str, object] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> ModuleType:
         if not level and fromlist and globals and name.partition(".")[0] == "transformers" and "*" not in fromlist:
             settings = current()
             if settings and not is_library(globals.get("__name__") or ""):
-                return _answer(name, fromlist, globals, foreign(globals, settings), sys._getframe(1).f_lineno, plain)
+                return _import_from(
+                    name, fromlist, globals, external_code(globals, settings), sys._getframe(1).f_lineno, plain
+                )
         return plain(name, globals, locals, fromlist, level)
 
     patches.set(builtins, "__import__", hook)
 
 
-def _answer(path: str, names: Sequence[str], namespace: Any, code: Foreign, line: int, plain: Any) -> Any:
+def _import_from(
+    path: str,
+    names: Sequence[str],
+    namespace: dict[str, Any],
+    code: ExternalCode,
+    line: int,
+    plain: Callable[..., ModuleType],
+) -> ModuleType:
     module = path.partition(".")[2]
     restores = "imports" in code.fixes and line not in code.source.guarded_lines
     is_model_code = code.source.defines_model
@@ -46,36 +61,46 @@ def _answer(path: str, names: Sequence[str], namespace: Any, code: Foreign, line
     for name in names:
         found = getattr(real, name, ABSENT)
         if found is ABSENT and restores:
-            found = _former(name, module)
+            found = _removed_name(name, module)
             found = placeholder(name, module) if found is ABSENT and is_model_code else found
             if found is not ABSENT:
-                note("imports")
+                mark_used("imports")
         if is_model_code and (found is not ABSENT or restores):
-            found = period_object(name, module, found, code)
+            found = old_object(name, module, found, code)
         if found is ABSENT:
             raise ImportError(missing(name, module), name=path)
         setattr(answer, name, found)
     if is_model_code:
-        _keep_answering(namespace, code)
+        _hook_later_imports(namespace, code)
     return answer
 
 
-def _keep_answering(namespace: dict[str, Any], code: Foreign) -> None:
+def _hook_later_imports(namespace: dict[str, Any], code: ExternalCode) -> None:
     """For the imports inside the module's functions, which run after the hook is gone."""
 
-    def own_import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def own_import(
+        name: str,
+        globals: dict[str, Any] | None = None,
+        locals: Mapping[str, object] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> ModuleType:
         if level or not fromlist or name.partition(".")[0] != "transformers":
             return builtins.__import__(name, globals, locals, fromlist, level)
-        return _answer(name, fromlist, namespace, code, sys._getframe(1).f_lineno, builtins.__import__)
+        return _import_from(name, fromlist, namespace, code, sys._getframe(1).f_lineno, builtins.__import__)
 
-    if code.era.before is not None and namespace.get("__name__") != "__main__" and "_compat_imports" not in namespace:
+    if (
+        code.target.before is not None
+        and namespace.get("__name__") != "__main__"
+        and "_compat_imports" not in namespace
+    ):
         namespace.update(_compat_imports=True, __builtins__={**vars(builtins), "__import__": own_import})
 
 
-def _former(name: str, module: str) -> Any:
+def _removed_name(name: str, module: str) -> object:
     """Never a name of later releases: code that looks for one must find that it is not there."""
     places = places_of(name)
-    return ABSENT if places and places[0].since > transformers_release() else find(name, module)
+    return ABSENT if places and predates_place(places[0]) else find(name, module)
 
 
 def restore_names(patches: Patches, settings: Settings) -> None:
@@ -97,7 +122,7 @@ def restore_names(patches: Patches, settings: Settings) -> None:
             patches.set(module, "__getattr__", lambda name, module=module: _attribute(module, name, None))
 
 
-def _attribute(module: ModuleType, name: str, own: Any) -> Any:
+def _attribute(module: ModuleType, name: str, own: Callable[[ModuleType, str], object] | None) -> object:
     try:
         if own is None:
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
@@ -113,12 +138,12 @@ def _attribute(module: ModuleType, name: str, own: Any) -> Any:
         inner = module.__name__.partition(".")[2]
         path = f"{inner}.{name}".lstrip(".")
         if installed_path(path) != path and is_module(path):
-            found = import_module(f"transformers.{path}")
+            found: object = import_module(f"transformers.{path}")
         else:
-            found = _former(name, inner) if places_of(name) else ABSENT
+            found = _removed_name(name, inner) if places_of(name) else ABSENT
         if found is ABSENT:
             raise
-    note("imports")
+    mark_used("imports")
     return found
 
 
@@ -139,8 +164,8 @@ class _OldModules(MetaPathFinder, Loader):
         return ModuleSpec(fullname, self, is_package=True) if is_asked_for else None
 
     def exec_module(self, module: ModuleType) -> None:
-        def attribute(name: str) -> Any:
-            found = ABSENT if name.startswith("__") else _former(name, inner)
+        def attribute(name: str) -> object:
+            found = ABSENT if name.startswith("__") else _removed_name(name, inner)
             if found is ABSENT:
                 raise AttributeError(name if name.startswith("__") else missing(name, inner))
             return found
@@ -148,7 +173,7 @@ class _OldModules(MetaPathFinder, Loader):
         inner = module.__name__.partition(".")[2]
         vars(module)["__getattr__"] = attribute
         self._made.append(module.__name__)
-        note("imports")
+        mark_used("imports")
 
     def withdraw(self) -> None:
         sys.meta_path.remove(self)

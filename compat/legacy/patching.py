@@ -1,4 +1,4 @@
-"""Changes to objects that can be taken back."""
+"""Monkey patches that can be undone."""
 
 from __future__ import annotations
 
@@ -12,39 +12,39 @@ _ABSENT = object()
 class Patches(ExitStack):
     """Closing it restores what was there."""
 
-    def set(self, owner: Any, name: str, value: Any) -> None:
+    def set(self, owner: object, name: str, value: object) -> None:
         before = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         self.callback(lambda: delattr(owner, name) if before is _ABSENT else setattr(owner, name, before))
 
-    def around(self, owner: Any, name: str, advice: Callable[..., Any]) -> None:
+    def around(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         if name in vars(owner):
-            self.set(owner, name, around(vars(owner)[name], advice))
+            self.set(owner, name, around(vars(owner)[name], wrapper))
 
     def on_subclass(self, base: Any, act: Callable[[Any], None]) -> None:
         """Act on each class that is derived from `base` from now on."""
         own = vars(base).get("__init_subclass__")
 
-        def hook(cls: Any, /, *args: Any, **kwargs: Any) -> None:
+        def hook(cls: Any, /, *args: object, **kwargs: object) -> None:
             (own.__get__(None, cls) if own else super(base, cls).__init_subclass__)(*args, **kwargs)
             act(cls)
 
         self.set(base, "__init_subclass__", classmethod(hook))
 
 
-def around(original: Any, advice: Callable[..., Any]) -> Any:
-    """`advice(function, *args, **kwargs)` in place of a function or a classmethod, under the same signature."""
+def around(original: Any, wrapper: Callable[..., Any]) -> Any:
+    """`wrapper(function, *args, **kwargs)` in place of a function or a classmethod, under the same signature."""
     if isinstance(original, (classmethod, staticmethod)):
-        return type(original)(around(original.__func__, advice))
+        return type(original)(around(original.__func__, wrapper))
 
     @wraps(original)
-    def advised(*args: Any, **kwargs: Any) -> Any:
-        return advice(original, *args, **kwargs)
+    def wrapped(*args: object, **kwargs: object) -> object:
+        return wrapper(original, *args, **kwargs)
 
-    return advised
+    return wrapped
 
 
-def subclasses(base: Any) -> list[type]:
+def subclasses(base: type[object]) -> list[type]:
     """Each after its parents."""
     found = {child for direct in base.__subclasses__() for child in (direct, *subclasses(direct))}
     return sorted(found, key=lambda cls: len(cls.__mro__))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from contextlib import ExitStack, contextmanager
-from typing import Any, Iterable, Iterator
+from typing import Iterable, Iterator
 
-from .code.classes import mend_existing_classes, mend_new_classes
+from .code.classes import patch_existing_classes, patch_new_classes
+from .external_code import Settings
 from .fixes import FIXES, selected
-from .foreign import Settings
-from .importing import answer_imports, restore_names
+from .importing import hook_imports, restore_names
 from .patching import Patches
 from .scripts.models import patch_models
 from .scripts.tokenizers import patch_tokenizers
@@ -35,21 +35,29 @@ class Enabled:
     def __enter__(self) -> Enabled:
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         _switch(self._before)
 
 
 def enable(*, written_for: str | None = None, only: Iterable[str] | None = None, skip: Iterable[str] = ()) -> Enabled:
     """Apply the fixes that this installation needs, to model code and to scripts. Call it before importing either.
 
-    `written_for` names the release that the code was written for, where the code itself does not show it.
-    `only` and `skip` take IDs from `fixes()`.
+    Args:
+        written_for: The release that the code was written for, such as "4.36". By default it is read from the code.
+        only: The IDs of the only fixes to apply.
+        skip: The IDs of fixes to leave out.
+
+    Returns:
+        A context manager that restores the state before this call. Without `with`, the fixes stay on.
+
+    Raises:
+        InputError: A release or a fix is unknown.
     """
     return Enabled(_switch(settings_for(written_for, only, skip)))
 
 
 def disable() -> None:
-    """Restore transformers. Classes that were mended stay so, and their models keep working."""
+    """Restore transformers. Classes of old code that were patched stay so, and their models keep working."""
     _switch(None)
 
 
@@ -70,7 +78,7 @@ def _switch(settings: Settings | None) -> Settings | None:
                 restore_names(patches, settings)
                 for patch in (patch_models, patch_tokenizers, patch_training):
                     patch(patches, settings)
-                mend_existing_classes(settings)
+                patch_existing_classes(settings)
                 on_failure.pop_all()
             _enabled = (settings, patches)
         return before
@@ -81,13 +89,13 @@ def _current() -> Settings | None:
 
 
 def _hook_model_code(patches: Patches) -> None:
-    answer_imports(patches, _current)
-    mend_new_classes(patches, _current)
+    hook_imports(patches, _current)
+    patch_new_classes(patches, _current)
 
 
 @contextmanager
 def for_this_thread(settings: Settings) -> Iterator[None]:
-    """Mend the model code that this thread imports meanwhile, and no other."""
+    """Patch the model code that this thread imports meanwhile, and no other."""
     with _lock, Patches() as patches:
         if not _enabled:
             _hook_model_code(patches)

@@ -1,4 +1,4 @@
-"""Which releases a piece of code may have been written for, told from what it imports, uses and declares."""
+"""Which releases a piece of code may have been written for, judging by what it imports, uses and declares."""
 
 from __future__ import annotations
 
@@ -8,34 +8,37 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from packaging.version import InvalidVersion, Version
-
+from .._probes.versions import TargetReleases
+from ..changes.keywords import old_spellings
 from ..changes.names import places_of
-from ..changes.records import CHANGES
 from ..changes.releases import named_release
 from ..errors import InputError
 
-# Code that uses one of these words is from before that change.
+# Code that has one of these words is from before that change, or that release. `_words` adds the phrases.
 _OLD_WORDS = {
-    "past-keyword": "lm_labels masked_lm_labels",
-    "pad-to-max-length": "pad_to_max_length",
-    "eval-strategy": "evaluation_strategy",
-    "cache-seen-tokens": "get_usable_length seen_tokens _supports_cache_class _supports_flash_attn_2",
-    "cache-legacy-converters": "from_legacy_cache to_legacy_cache",
-    "head-mask": "get_head_mask _prune_heads _tie_or_clone_weights",
-    "rope-parameters": "rope_scaling",
-    "encode-plus": "encode_plus batch_encode_plus",
+    **{change: old_spellings(change) for change in ("labels-keyword", "eval-strategy")},
+    "past-keyword": ("past as a keyword",),
+    "pad-to-max-length": ("pad_to_max_length",),
+    "cache-seen-tokens": ("get_usable_length", "seen_tokens"),
+    "cache-legacy-converters": ("from_legacy_cache", "to_legacy_cache"),
+    "model-helpers": ("get_head_mask", "_prune_heads", "_tie_or_clone_weights"),
+    "rope-parameters": ("rope_scaling",),
+    "tied-weights-dict": ("tied keys as a list",),
+    "encode-plus": ("encode_plus", "batch_encode_plus"),
+    "4.54": ("_supports_cache_class", "_supports_flash_attn_2"),
 }
-# And with one of these, from that change or later.
+# Code that has one of these is from that change or release, or later.
 _NEW_WORDS = {
-    "named-outputs": ".logits .loss .last_hidden_state .past_key_values",
-    "rope-parameters": "rope_parameters is_first_iteration",
-    "cache-position-gone": "next_sequence_length",
+    "named-outputs": (".logits", ".loss", ".last_hidden_state", ".past_key_values"),
+    "rope-parameters": ("rope_parameters",),
+    "tied-weights-dict": ("tied keys as a dict",),
+    "5.0": ("is_first_iteration",),
+    "5.4": ("next_sequence_length",),
 }
 _BASES = re.compile(r"Pre[Tt]rained(Model|Config)$|(Model|Config|ForCausalLM|ForConditionalGeneration)$")
 
 
-class Source(NamedTuple):
+class SourceFacts(NamedTuple):
     """What the files of one model, or one script, say."""
 
     words: frozenset[str]
@@ -47,67 +50,30 @@ class Source(NamedTuple):
     text: str
 
 
-class Era(NamedTuple):
-    first: Version
-    before: Version | None
-    is_stated: bool = False
-
-    def may_predate(self, change: str) -> bool:
-        return self.first < _since(change)
-
-    def predates(self, change: str, saved_by: str | None = None) -> bool | None:
-        """None if nothing tells. The release that saved a checkpoint counts only if the code can be of that release."""
-        since = _since(change)
-        if self.is_stated or self.first >= since:
-            return self.first < since
-        if self.before is not None and self.before <= since:
-            return True
-        saver = _if_release(saved_by)
-        return None if saver is None or (self.before is not None and saver >= self.before) else saver < since
-
-
-def _since(change: str) -> Version:
-    """A record's ID, or a release for a detail too small to have a record."""
-    return Version(CHANGES[change].since if change in CHANGES else change)
-
-
-def _if_release(text: str | None) -> Version | None:
-    try:
-        return Version(Version(text).base_version) if text else None
-    except InvalidVersion:
-        return None
-
-
-def stated(written_for: str) -> Era:
+def stated(written_for: str) -> TargetReleases:
     if not isinstance(written_for, str):
         raise InputError(f"written_for must be text, such as '4.30': as a number, that is {written_for!r}.")
-    return Era(named_release(written_for), None, is_stated=True)
+    return TargetReleases(named_release(written_for), None, is_stated=True)
 
 
 @lru_cache(maxsize=256)
-def era_of(source: Source) -> Era:
-    firsts, befores = [Version("0")], []
+def target_releases(source: SourceFacts) -> TargetReleases:
+    firsts = [change for change, words in _NEW_WORDS.items() if source.words.intersection(words)]
+    befores = [change for change, words in _OLD_WORDS.items() if source.words.intersection(words)]
     for module, name in source.imports:
         places = places_of(name)
-        firsts += [place.since for place in places[:1]]
-        ends = [place.until for place in places if place.module == module]
-        befores += [max(filter(None, ends))] if ends and all(ends) else []
+        firsts += [str(place.since) for place in places[:1]]
+        ends = [place.until for place in places if place.module == module]  # oldest first
+        befores += [str(ends[-1])] if ends and all(ends) else []
         if re.fullmatch(r"(modeling|tokenization|configuration)_(?!.*utils|outputs|layers|python|mistral)\w+", module):
-            befores.append(_since("model-modules"))
-    befores += [_since(change) for change, words in _OLD_WORDS.items() if source.words & set(words.split())]
-    firsts += [_since(change) for change, words in _NEW_WORDS.items() if source.words & set(words.split())]
-    befores += [_since("tied-weights-dict")] * ("tied keys as a list" in source.words)
-    befores += [_since("past-keyword")] * ("past as a keyword" in source.words)
-    firsts += [_since("tied-weights-dict")] * ("tied keys as a dict" in source.words)
+            befores.append("model-modules")
     if "forward takes cache" in source.words and "past_key_values" not in source.words and "Cache" in source.words:
-        firsts.append(_since("cache-keyword"))
-    first = max(firsts)
-    # Code with signs of both is kept up for several releases, and is as new as its newest sign.
-    return Era(first, min((before for before in befores if before > first), default=None))
+        firsts.append("cache-keyword")
+    return TargetReleases.between(firsts, befores)
 
 
 @lru_cache(maxsize=256)
-def read_source(file: Path, stamp: int) -> Source:
+def read_source(file: Path, stamp: int) -> SourceFacts:
     """`stamp` changes with the file."""
     trees = {path: ast.parse(path.read_bytes()) for path in _family(file)}
     words: set[str] = set()
@@ -124,7 +90,7 @@ def read_source(file: Path, stamp: int) -> Source:
                 imports.update((module, alias.name) for alias in node.names if package == "transformers")
     text = "\n".join(path.read_bytes().decode(errors="replace") for path in trees)
     defines_model = "transformers" in text and any(map(_BASES.search, bases))
-    return Source(frozenset(words), frozenset(imports), frozenset(guarded[file]), defines_model, text)
+    return SourceFacts(frozenset(words), frozenset(imports), frozenset(guarded[file]), defines_model, text)
 
 
 def _family(file: Path) -> list[Path]:

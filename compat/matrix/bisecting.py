@@ -1,37 +1,36 @@
 """Finding the release at which a command starts to fail."""
 
-from __future__ import annotations
-
-from typing import Callable, NamedTuple, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from ..changes.releases import minor_of, recorded_releases
 from ..errors import InputError
 from .cells import Cell
-from .fitting import ImpossiblePair, Wishes, fit, pairs
+from .fitting import ImpossiblePair, VersionPreferences, fit, pairs
 from .planning import fitted_cell
-from .results import Result, Status
+from .results import CellResult, Status
 
 _CANNOT_TELL = 125  # as for `git bisect run`
 
 
 class Boundary(NamedTuple):
-    good: Result
-    bad: Result
+    good: CellResult
+    bad: CellResult
     skipped: list[Cell]
     """Those in between, which could not be tried."""
 
 
-def transformers_cells(releases: Sequence[Version], torch: Version | None, wishes: Wishes, folder: str) -> list[Cell]:
+def transformers_cells(
+    releases: Sequence[Version], torch: Version | None, preferences: VersionPreferences
+) -> list[Cell]:
     """One torch and Python for all, if there is such a pair. Otherwise each release gets its own."""
     try:
-        held: tuple[Version | None, Version | None] = fit(releases, torch, None, wishes)
+        held: tuple[Version | None, Version | None] = fit(releases, torch, None, preferences)
     except ImpossiblePair:
         held = (torch, None)
-    if max(releases) > recorded_releases("transformers")[-1]:
-        held = (held[0], None)
-    return [fitted_cell(str(release), *held, wishes, folder) for release in releases]
+    return [fitted_cell(str(release), *held, preferences) for release in releases]
 
 
 def torch_cells(releases: Sequence[Version], transformers: Version | None) -> list[Cell]:
@@ -45,14 +44,17 @@ def torch_cells(releases: Sequence[Version], transformers: Version | None) -> li
         options = [pythons(release, torch) for torch in releases]
         if all(options):
             shared = [python for python in options[0] if all(python in each for each in options)]
-            return [Cell(str(release), str(torch), str((shared or own)[0])) for torch, own in zip(releases, options)]
+            return [
+                Cell(str(release), str(torch), str((shared or own)[0]))
+                for torch, own in zip(releases, options, strict=True)
+            ]
     if transformers:
         for torch in releases:
             fit([transformers], torch)  # raises, with the reason
     raise InputError(f"No transformers fits both torch {releases[0]} and {releases[-1]}. Choose closer releases.")
 
 
-def bisect(cells: Sequence[Cell], package: str, run: Callable[[Cell], Result]) -> Boundary:
+def bisect(cells: Sequence[Cell], package: str, run: Callable[[Cell], CellResult]) -> Boundary:
     """The first cell must pass, and the last must fail."""
     good, bad = (_end(run(cell), package, wanted) for cell, wanted in ((cells[0], "good"), (cells[-1], "bad")))
     low, high = 0, len(cells) - 1
@@ -71,11 +73,11 @@ def bisect(cells: Sequence[Cell], package: str, run: Callable[[Cell], Result]) -
     return Boundary(good, bad, list(cells[low + 1 : high]))
 
 
-def _cannot_tell(result: Result) -> bool:
+def _cannot_tell(result: CellResult) -> bool:
     return result.status is Status.NOT_INSTALLED or result.exit_code == _CANNOT_TELL
 
 
-def _end(result: Result, package: str, wanted: str) -> Result:
+def _end(result: CellResult, package: str, wanted: str) -> CellResult:
     name = f"The {wanted} release, {package} {getattr(result.cell, package)},"
     if _cannot_tell(result):
         raise InputError(f"{name} could not be tried: {result.note} See {result.log}")

@@ -1,7 +1,5 @@
 """The work of one cell's nox session: install, check, run, and record the result."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess
@@ -16,7 +14,7 @@ from uv import find_uv_bin
 
 from .cells import Cell, Matrix
 from .installing import attempts, installed_versions
-from .results import Result, Status
+from .results import CellResult, Status
 
 _IMPORTS = "import torch, transformers.modeling_utils; assert transformers.is_torch_available(), 'torch is too old'"
 
@@ -25,12 +23,14 @@ class NotInstalled(Exception):
     """The cell's environment could not be made."""
 
 
-def run_cell(session: nox.Session, matrix: Matrix, cell: Cell, folder: Path, has_python: bool, logs: bool) -> Result:
+def run_cell(
+    session: nox.Session, matrix: Matrix, cell: Cell, folder: Path, has_python: bool, logs: bool
+) -> CellResult:
     """With `logs`, what the commands print goes to the cell's log and not to the console."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     started = time.monotonic()
-    result = Result(cell, Status.INSTALLING, folder, process_group=getattr(os, "getpgrp", lambda: None)()).save()
+    result = CellResult(cell, Status.INSTALLING, folder, process_group=getattr(os, "getpgrp", lambda: None)()).save()
     with ExitStack() as stack:
         log = stack.enter_context(result.log.open("a", encoding="utf-8"))
         stack.enter_context(session.chdir(matrix.folder))
@@ -45,13 +45,13 @@ def run_cell(session: nox.Session, matrix: Matrix, cell: Cell, folder: Path, has
     return result._replace(seconds=time.monotonic() - started, process_group=None).save()
 
 
-def _install(session: nox.Session, matrix: Matrix, result: Result, log: IO[str]) -> Result:
+def _install(session: nox.Session, matrix: Matrix, result: CellResult, log: IO[str]) -> CellResult:
     environment = Path(session.virtualenv.location)
     # It stays if the install is cut short, so that `nox -r` does not trust what is there.
     unfinished = environment / "compat-is-installing"
     repair = ["--reinstall"] if unfinished.exists() else []
     unfinished.touch()
-    for arguments, set_aside in attempts(matrix, result.cell, result.folder):
+    for arguments, overridden in attempts(matrix, result.cell, result.folder):
         start = result.log.stat().st_size
         command = [find_uv_bin(), "pip", "install", "--color=never", *repair, *arguments]
         try:
@@ -59,8 +59,8 @@ def _install(session: nox.Session, matrix: Matrix, result: Result, log: IO[str])
             break
         except CommandFailed:
             printed = result.log.read_bytes()[start:].decode(errors="replace")
-            if "No solution found" not in printed or "torch" in set_aside:
-                raise NotInstalled(_gist(printed)) from None
+            if "No solution found" not in printed or "torch" in overridden:
+                raise NotInstalled(_error_summary(printed)) from None
     if ran is None and repair:  # `nox -R` leaves installs out
         raise NotInstalled("An earlier install was cut short. Run it again without -R.")
     unfinished.unlink()
@@ -68,11 +68,11 @@ def _install(session: nox.Session, matrix: Matrix, result: Result, log: IO[str])
     mismatches = result.cell.mismatches(installed)
     if mismatches:
         raise NotInstalled(f"The cell does not hold its versions: {'; '.join(mismatches)}.")
-    note = f"beyond a declared range of {set_aside[-1]}" if set_aside else ""
+    note = f"beyond a declared range of {overridden[-1]}" if overridden else ""
     return result._replace(installed=installed, note=note)
 
 
-def _run(session: nox.Session, matrix: Matrix, result: Result, log: IO[str] | None) -> Result:
+def _run(session: nox.Session, matrix: Matrix, result: CellResult, log: IO[str] | None) -> CellResult:
     output: dict[str, Any] = {"stdout": log, "stderr": log} if log else {}
     variables = {"COMPAT_MATRIX_VALUES": str(result.values)}  # for same_everywhere
     try:
@@ -95,6 +95,6 @@ def _check_imports(session: nox.Session) -> None:
         raise NotInstalled(f"transformers and torch do not import together: {done.stderr.strip().splitlines()[-1]}")
 
 
-def _gist(printed: str) -> str:
+def _error_summary(printed: str) -> str:
     text = " ".join(printed[max(printed.find("error:"), 0) :].split())
     return text[:300] + "..." * (len(text) > 300)

@@ -1,7 +1,5 @@
 """A cell: one set of exact versions. A matrix: cells, and what to install and run in each."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from typing import NamedTuple

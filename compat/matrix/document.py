@@ -1,7 +1,5 @@
 """A YAML file as nodes of text with their lines. YAML's own typing would turn 4.30 into 4.3."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import yaml

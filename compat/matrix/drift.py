@@ -1,41 +1,40 @@
 """Comparing what `same_everywhere` recorded in each cell."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import defaultdict
-from typing import Any, Dict, Iterator, NamedTuple, Tuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from .results import Result
+from .results import CellResult
 
-_Entry = Tuple[Result, Dict[str, Any]]
+_Entry = tuple[CellResult, dict[str, Any]]
 
 
 class Drift(NamedTuple):
     test: str
-    before: Result
-    after: Result
+    before: CellResult
+    after: CellResult
     """The first cell, in the order of releases, that differs from the one before."""
     difference: str
 
 
 class Comparison(NamedTuple):
     drifts: list[Drift]
-    outliers: list[Result]
+    outliers: list[CellResult]
     """The cells that differ from most."""
     compared: int
     """The values that at least two cells recorded."""
 
 
-def compare(results: list[Result]) -> Comparison:
+def compare(results: list[CellResult]) -> Comparison:
     recorded: dict[str, list[_Entry]] = defaultdict(list)
     for result in sorted(results, key=lambda result: result.cell.order):
         for file in sorted(result.values.glob("*.json")):
             record = json.loads(file.read_bytes())
             recorded[record["test"]].append((result, record))
     drifts: list[Drift] = []
-    outliers: list[Result] = []
+    outliers: list[CellResult] = []
     for test, entries in sorted(recorded.items()):
         # Each is held against the first of its group, so that small steps cannot add up unseen.
         groups: list[list[_Entry]] = []
@@ -58,7 +57,7 @@ def _difference(expected: dict[str, Any], actual: dict[str, Any]) -> str | None:
     return next(_differences(expected["value"], actual["value"], "", actual["tolerance"]), None)
 
 
-def _differences(expected: Any, actual: Any, path: str, tolerance: float) -> Iterator[str]:
+def _differences(expected: object, actual: object, path: str, tolerance: float) -> Iterator[str]:
     where = f"at {path}, " if path else ""
     if isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
         for key in expected:
@@ -70,7 +69,7 @@ def _differences(expected: Any, actual: Any, path: str, tolerance: float) -> Ite
         if _are_floats(expected) and _are_floats(actual):
             yield from _float_differences(expected, actual, where, tolerance)
         elif expected != actual:
-            for index, pair in enumerate(zip(expected, actual)):
+            for index, pair in enumerate(zip(expected, actual, strict=True)):
                 yield from _differences(*pair, f"{path}[{index}]", tolerance)
     elif isinstance(expected, float) and isinstance(actual, float):
         yield from _float_differences([expected], [actual], where, tolerance)
@@ -85,13 +84,13 @@ def _are_floats(values: list[Any]) -> bool:
 def _float_differences(expected: list[float], actual: list[float], where: str, tolerance: float) -> Iterator[str]:
     # Masks write the dtype's lowest value for minus infinity. As a scale it would hide every difference.
     scale = max((abs(value) for value in expected if abs(value) < 1e30), default=0.0)
-    pairs = [(a, b) for a, b in zip(expected, actual) if a != b and not (math.isnan(a) and math.isnan(b))]
+    pairs = [(a, b) for a, b in zip(expected, actual, strict=True) if a != b and not (math.isnan(a) and math.isnan(b))]
     gaps = [(abs(a - b) if math.isfinite(a - b) else math.inf, a, b) for a, b in pairs]
     if gaps and max(gaps)[0] > tolerance * scale:
         _, a, b = max(gaps)
         yield f"{where}{a:.6g} became {b:.6g}, where the largest is {scale:.3g}"
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     text = repr(value.get("items", value) if isinstance(value, dict) else value)
     return text if len(text) <= 60 else text[:57] + "..."

@@ -1,8 +1,7 @@
 """The torch and the Python that go with a release of transformers."""
 
-from __future__ import annotations
-
-from typing import Iterable, Iterator, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -10,9 +9,8 @@ from ..changes.releases import recorded_releases
 from ..errors import InputError
 from .cells import is_in
 
-# Two builds serve every release. Each takes gigabytes, and cells that share one cost almost nothing.
-_SHARED = {Version("2.13.0"): Version("3.11"), Version("1.7.1"): Version("3.8")}
-_PYTHONS = tuple(map(Version, ("3.11", "3.10", "3.12", "3.13", "3.14", "3.8", "3.9")))
+NEWEST_PYTHON = Version("3.15")
+_PYTHONS = tuple(Version(f"3.{minor}") for minor in range(NEWEST_PYTHON.minor, 7, -1))
 
 # In each table a row holds from its release until the next row's.
 # The Pythons that a release and its `tokenizers` have wheels for.
@@ -42,8 +40,8 @@ _TORCH_NEEDED = {"0": "1.4", "4.51": "2.1", "4.56": "2.2", "5.1": "2.4", "5.15":
 _TORCH_DECLARED = {"0": "1.4", "4.23": "1.7", "4.28": "1.9", "4.33": "1.10", "4.37": "1.11", "4.48": "2.0"}
 
 
-class Wishes(NamedTuple):
-    """The project's own ranges, which are kept to where a cell leaves the choice open and they can be."""
+class VersionPreferences(NamedTuple):
+    """The project's own ranges, which apply where a cell leaves the choice open and some version in them fits."""
 
     torch: str = ""
     python: str = ""
@@ -57,11 +55,11 @@ def fit(
     releases: Iterable[Version],
     torch: Version | None = None,
     python: Version | None = None,
-    wishes: Wishes | None = None,
+    preferences: VersionPreferences | None = None,
 ) -> tuple[Version, Version]:
-    """One torch and one Python for all these releases of transformers."""
-    releases, wishes = list(releases), wishes or Wishes()
-    for kept in (wishes, Wishes(python=wishes.python), Wishes()):
+    """The newest torch, and the newest Python for it, that fit all these releases of transformers."""
+    releases, preferences = list(releases), preferences or VersionPreferences()
+    for kept in (preferences, VersionPreferences(python=preferences.python), VersionPreferences()):
         for own_torch, own_python in pairs(releases, torch, python):
             if (torch or is_in(own_torch, kept.torch)) and (python or admits_python(kept.python, own_python)):
                 return own_torch, own_python
@@ -71,15 +69,12 @@ def fit(
 def pairs(
     releases: list[Version], torch: Version | None, python: Version | None, declared: bool = False
 ) -> Iterator[tuple[Version, Version]]:
-    """Those that fit, the preferred first. A given torch may be older than a release declares, unless `declared`."""
+    """Those that fit, newest first. A given torch may be older than a release declares, unless `declared`."""
     tables = (_TORCH_NEEDED,) if torch and not declared else (_TORCH_NEEDED, _TORCH_DECLARED)
     floor = max(Version(_row(table, release)) for release in releases for table in tables)
     ranges = {_row(_PYTHONS_OF_TRANSFORMERS, release) for release in releases}
     pythons = [each for each in ([python] if python else _PYTHONS) if all(is_in(each, known) for known in ranges)]
-    builds = [
-        each for each in ([torch] if torch else [*_SHARED, *reversed(recorded_releases("torch"))]) if each >= floor
-    ]
-    yield from ((each, _SHARED[each]) for each in builds if _SHARED.get(each) in pythons)
+    builds = [each for each in ([torch] if torch else reversed(recorded_releases("torch"))) if each >= floor]
     for build in builds:
         yield from ((build, each) for each in pythons if is_in(each, _row(_PYTHONS_OF_TORCH, build)))
 

@@ -1,18 +1,18 @@
 """Releases that compat's records lack. uv is asked, so they come from the index that it installs from."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess
 
 from packaging.version import Version
+lazy from uv import find_uv_bin
 
 from ..changes.releases import recorded_releases
 from ..errors import UnsupportedError
+from .fitting import NEWEST_PYTHON
 
 # So that no release is hidden for needing a later Python than the one that runs this. torch's wheels name theirs.
-_LATE_PYTHON = {"transformers": "3.99", "torch": "3.14"}
+_LATE_PYTHON = {"transformers": "3.99", "torch": str(NEWEST_PYTHON)}
 # `nox -j` reads the noxfile again in each child. They must all see one answer, and need not ask for it again.
 _ANSWERS = "COMPAT_MATRIX_INDEX"
 
@@ -30,9 +30,9 @@ def offered_releases(package: str, folder: str = ".") -> tuple[Version, ...]:
     return (*recorded, *later)
 
 
-def newest(package: str, specifier: str, folder: str, python: str | None = None) -> Version | None:
+def newest(package: str, specifier: str, folder: str) -> Version | None:
     """uv reads its settings from `folder`. A yanked release counts only for `==`."""
-    question = [package + specifier, python or _LATE_PYTHON[package], os.path.abspath(folder)]
+    question = [package + specifier, _LATE_PYTHON[package], os.path.abspath(folder)]
     answers = json.loads(os.environ.get(_ANSWERS, "{}"))
     key = " ".join(question)
     if key not in answers:
@@ -42,8 +42,6 @@ def newest(package: str, specifier: str, folder: str, python: str | None = None)
 
 
 def _ask(requirement: str, python: str, folder: str) -> str | None:
-    from uv import find_uv_bin
-
     options = [
         "--no-deps",
         "--no-header",

@@ -1,7 +1,5 @@
 """The arguments with which uv fills a cell."""
 
-from __future__ import annotations
-
 import re
 import zipfile
 from importlib import metadata
@@ -20,7 +18,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def attempts(matrix: Matrix, cell: Cell, folder: Path) -> list[tuple[list[str], tuple[str, ...]]]:
-    """Each attempt's arguments, and the packages whose declared ranges it sets aside. `folder` takes their files.
+    """Each attempt's arguments, and the packages whose declared ranges it overrides. `folder` takes their files.
 
     All is resolved at once, so nothing replaces the cell's versions. The ranges are kept at first, because
     they steer the resolver to fitting releases of other packages.

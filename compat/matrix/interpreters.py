@@ -1,15 +1,13 @@
 """Finding a Python of a given version."""
 
-from __future__ import annotations
-
 import os
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 from python_discovery import get_interpreter
 
 
-@lru_cache(maxsize=None)
+@cache
 def find_python(version: str) -> str | None:
     environment = dict(os.environ)
     if "PYENV_ROOT" in environment:  # pyenv's shims work only for the versions that are named here

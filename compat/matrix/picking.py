@@ -1,9 +1,8 @@
 """Which releases of a range get a cell."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
-from typing import Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 
 from packaging.version import Version
 
@@ -30,14 +29,14 @@ def _minors(releases: Sequence[Version]) -> list[Version]:
 
 
 def _across_changes(releases: Sequence[Version], package: str) -> list[Version]:
-    """The fewest that lie on each side of every change; then, up to a third of the minors, those that part the most."""
+    """The fewest on each side of every change; then, up to a third of the minors, those that separate most."""
     minors = _minors(releases)
     sides: list[Sequence[Version]] = []
     edges: list[tuple[Version, int]] = []
     for change in (change for change in CHANGES.values() if change.package == package):
         own = [Version(edge) for edge in (change.since, change.until) if edge]
         cuts = [*(bisect_left(releases, edge) for edge in (Version(change.first), *own)), len(releases)]
-        sides += [releases[start:end] for start, end in zip(cuts, cuts[1:]) if start < end]
+        sides += [releases[start:end] for start, end in pairwise(cuts) if start < end]
         edges += [(edge, _SILENT_WEIGHT if change.silent else 1) for edge in own]
     # The records say nothing of later releases, so each of their minors may hold a change.
     chosen = {*_ends(releases), *(release for release in minors if release > recorded_releases(package)[-1])}
@@ -45,7 +44,7 @@ def _across_changes(releases: Sequence[Version], package: str) -> list[Version]:
         if chosen.isdisjoint(side):
             chosen.add(side[-1])
 
-    def parted(release: Version) -> int:
+    def separated(release: Version) -> int:
         below = max(other for other in chosen if other < release)
         above = min(other for other in chosen if other > release)
         weights = [
@@ -54,8 +53,8 @@ def _across_changes(releases: Sequence[Version], package: str) -> list[Version]:
         return weights[0] * weights[1]
 
     while len(chosen) < len(minors) // 3:
-        best = max((release for release in minors if release not in chosen), key=parted)
-        if not parted(best):
+        best = max((release for release in minors if release not in chosen), key=separated)
+        if not separated(best):
             break
         chosen.add(best)
     return sorted(chosen)

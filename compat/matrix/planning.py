@@ -1,7 +1,5 @@
 """From what `matrix.yaml` asks for to cells of exact versions. The index is asked only for what the records lack."""
 
-from __future__ import annotations
-
 import os
 from itertools import product
 from pathlib import Path
@@ -10,33 +8,33 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from ..changes.releases import minor_of, no_such_release, recorded_releases
-from .cells import AFTER_EVERY_RELEASE, Cell, Matrix
+from .cells import Cell, Matrix
 from .document import error
-from .fitting import ImpossiblePair, Wishes, fit
+from .fitting import ImpossiblePair, VersionPreferences, fit
 from .index import IndexUnreachable, newest, offered_releases
 from .picking import pick
 from .project import project_folder, read_project
-from .reading import LATEST, Entry, Wanted, read_request
+from .reading import LATEST, CellSpec, VersionSpec, read_spec
 
 MAX_CELLS = 1000
 
 
 def read_matrix(path: str | os.PathLike[str] = "matrix.yaml") -> Matrix:
     file = Path(path)
-    request, folder = read_request(file), str(project_folder(file))
-    wishes = read_project(Path(folder)).wishes
+    spec, folder = read_spec(file), str(project_folder(file))
+    preferences = read_project(Path(folder)).preferences
     cells: dict[str, Cell] = {}
-    written: dict[tuple[object, ...], Entry] = {}
-    for entry in request.entries:
+    written: dict[tuple[object, ...], CellSpec] = {}
+    for entry in spec.entries:
         versions = (*(tuple(str(each.value) for each in part) for part in (entry.transformers, entry.torch)),)
         first = written.setdefault((*versions, *entry.python, entry.pick, entry.os), entry)
         if first is not entry:
             raise error(entry.node, f"this cell is listed twice, first on line {first.node.start_mark.line + 1}.")
-        for cell in _cells(entry, folder, wishes):
+        for cell in _cells(entry, folder, preferences):
             cells[cell.id] = _merged(cells.get(cell.id, cell), cell)
             if len(cells) > MAX_CELLS:
                 raise error(entry.node, f"this makes more than {MAX_CELLS} cells. Use pick: changes or pick: minors.")
-    return Matrix(folder, request.install, request.run, tuple(cells.values()))
+    return Matrix(folder, spec.install, spec.run, tuple(cells.values()))
 
 
 def _merged(one: Cell, other: Cell) -> Cell:
@@ -45,7 +43,7 @@ def _merged(one: Cell, other: Cell) -> Cell:
     return one._replace(why=one.why or other.why, optional=one.optional and other.optional, os=runners)
 
 
-def _cells(entry: Entry, folder: str, wishes: Wishes) -> list[Cell]:
+def _cells(entry: CellSpec, folder: str, preferences: VersionPreferences) -> list[Cell]:
     found = {
         package: [
             release for wanted in getattr(entry, package) for release in _releases(wanted, package, entry, folder)
@@ -60,12 +58,12 @@ def _cells(entry: Entry, folder: str, wishes: Wishes) -> list[Cell]:
     cells, problems = [], []
     for transformers, torch, python in product(*axes):
         try:
-            cell = fitted_cell(transformers, torch, python, wishes, folder)
+            cell = fitted_cell(transformers, torch, python, preferences)
         except ImpossiblePair as problem:
             problems.append(problem)
         else:
             cells.append(cell._replace(why=entry.why, optional=entry.optional, os=entry.os))
-    # Two ranges cross in pairs that nobody asked for. Any other impossible pair is a mistake.
+    # Two ranges also give pairs that nobody asked for. Any other impossible pair is a mistake.
     crosses = all(
         any(isinstance(each.value, SpecifierSet) for each in part) for part in (entry.transformers, entry.torch)
     )
@@ -74,18 +72,16 @@ def _cells(entry: Entry, folder: str, wishes: Wishes) -> list[Cell]:
     return cells
 
 
-def fitted_cell(transformers: str, torch: Version | None, python: Version | None, wishes: Wishes, folder: str) -> Cell:
-    release = Version(transformers) if transformers[0].isdigit() else AFTER_EVERY_RELEASE
-    last = recorded_releases("transformers")[-1]
-    if not python and last < release < AFTER_EVERY_RELEASE:  # it may need a later Python than the tables know
-        later = (f"3.{minor}" for minor in range(11, 15))
-        python = Version(next((py for py in later if newest("transformers", f"=={release}", folder, py)), "3.14"))
-        python = None if python == Version("3.11") else python
-    own_torch, own_python = fit([last if release == AFTER_EVERY_RELEASE else release], torch, python, wishes)
+def fitted_cell(
+    transformers: str, torch: Version | None, python: Version | None, preferences: VersionPreferences
+) -> Cell:
+    """A git ref is taken to need what the last recorded release needs."""
+    release = Version(transformers) if transformers[0].isdigit() else recorded_releases("transformers")[-1]
+    own_torch, own_python = fit([release], torch, python, preferences)
     return Cell(transformers, str(own_torch), str(own_python))
 
 
-def _releases(wanted: Wanted, package: str, entry: Entry, folder: str) -> list[str]:
+def _releases(wanted: VersionSpec, package: str, entry: CellSpec, folder: str) -> list[str]:
     try:
         if isinstance(wanted.value, SpecifierSet):
             found = releases_in(wanted.value, package, folder)
@@ -132,4 +128,4 @@ def one_release(version: Version, package: str, folder: str) -> Version | None:
     except IndexUnreachable:
         if version > recorded[-1]:
             raise
-        return last_known  # offline, the records are the best word on releases of their time
+        return last_known  # offline, the records decide for the releases that they cover

@@ -1,25 +1,19 @@
 """What the project under test declares."""
 
-from __future__ import annotations
-
 import ast
 import configparser
 import re
-import sys
+import tomllib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from ..errors import InputError
-from .fitting import Wishes
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from .fitting import VersionPreferences
 
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 
@@ -32,9 +26,9 @@ class Project(NamedTuple):
     """What installs the project with its tests' needs."""
 
     @property
-    def wishes(self) -> Wishes:
+    def preferences(self) -> VersionPreferences:
         torch = self.requirements.get("torch")
-        return Wishes(str(torch.specifier) if torch else "", self.python)
+        return VersionPreferences(str(torch.specifier) if torch else "", self.python)
 
 
 def project_folder(matrix_file: Path) -> Path:
@@ -83,7 +77,7 @@ def _strings(setup: Path) -> Iterator[str]:
             yield from (item.value for item in getattr(node, "elts", ()) if isinstance(getattr(item, "value", 0), str))
 
 
-def _from_poetry(version: Any) -> str:
+def _from_poetry(version: object) -> str:
     text = str(version.get("version", "") if isinstance(version, dict) else version).strip()
     near = re.fullmatch(r"([\^~])(\d+)(?:\.(\d+))?(\.\d+)?", text)
     if near:

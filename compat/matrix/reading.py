@@ -1,7 +1,5 @@
 """What `matrix.yaml` asks for, before any release is looked up."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from pathlib import Path
@@ -21,15 +19,15 @@ _GIT = re.compile(r"main|git:\w[\w./-]*|git\+(https?|ssh|file)://[^\s;#]+", re.A
 _SHELL_WORDS = ("&&", "||", "|", ";", ">", ">>", "<", "&", "2>&1")
 
 
-class Wanted(NamedTuple):
+class VersionSpec(NamedTuple):
     value: Version | SpecifierSet | str
     """A release or a minor, a range, or text: LATEST or a git ref."""
     node: yaml.Node
 
 
-class Entry(NamedTuple):
-    transformers: list[Wanted]
-    torch: list[Wanted]
+class CellSpec(NamedTuple):
+    transformers: list[VersionSpec]
+    torch: list[VersionSpec]
     python: list[Version]
     pick: str
     why: str
@@ -38,31 +36,31 @@ class Entry(NamedTuple):
     node: yaml.Node
 
 
-class Request(NamedTuple):
+class MatrixSpec(NamedTuple):
     install: tuple[str, ...]
     run: tuple[str, ...]
-    entries: list[Entry]
+    entries: list[CellSpec]
 
 
-def read_request(file: Path) -> Request:
+def read_spec(file: Path) -> MatrixSpec:
     root = read_document(file)
     if root is None:
         raise InputError(f"{file} is empty; it needs a list of cells.")
     top = mapping(root, ("install", "run", "os", "cells"), required="cells")
     runners = _runners(top["os"]) if "os" in top else ("ubuntu-latest",)
-    return Request(
+    return MatrixSpec(
         install=_install(top["install"]) if "install" in top else (".",),
         run=_command(top["run"]) if "run" in top else ("pytest",),
         entries=[_entry(node, runners) for node in items(top["cells"], "cells")],
     )
 
 
-def _entry(node: yaml.Node, runners: tuple[str, ...]) -> Entry:
+def _entry(node: yaml.Node, runners: tuple[str, ...]) -> CellSpec:
     keys = ("transformers", "torch", "python", "pick", "why", "optional", "os")
     given = {"transformers": node} if isinstance(node, yaml.ScalarNode) else mapping(node, keys, "transformers")
 
-    def wanted(key: str) -> list[Wanted]:
-        return [Wanted(_version(item, key), item) for item in items(given[key], key)] if key in given else []
+    def wanted(key: str) -> list[VersionSpec]:
+        return [VersionSpec(_version(item, key), item) for item in items(given[key], key)] if key in given else []
 
     def choice(key: str, choices: tuple[str, ...], default: str) -> str:
         word = text(given[key], key).lower() if key in given else default
@@ -70,7 +68,7 @@ def _entry(node: yaml.Node, runners: tuple[str, ...]) -> Entry:
             raise error(given[key], f"{key} cannot be {word!r}. {suggestion(word, choices)}")
         return word
 
-    return Entry(
+    return CellSpec(
         transformers=wanted("transformers"),
         torch=wanted("torch"),
         python=[_python(item) for item in items(given["python"], "python")] if "python" in given else [],
@@ -93,7 +91,7 @@ def _version(node: yaml.Node, package: str) -> Version | SpecifierSet | str:
             r"(?:==\s*)?(v?\d+\.\d+(?:\.\d\w*(?:\.(?:post|dev)\d+)?)?)(?:\.[*x])?", word, re.I | re.ASCII
         )
         return Version(one[1]) if one else SpecifierSet(word)
-    except (InvalidVersion, InvalidSpecifier):
+    except InvalidVersion, InvalidSpecifier:
         forms = 'a release such as 4.30 or 4.30.2, a range such as ">=4.45,<5", latest, main or git:REF'
         forms = (
             forms if package == "transformers" else 'a release such as 2.6 or 2.6.0, a range such as ">=2.4", or latest'

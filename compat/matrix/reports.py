@@ -1,7 +1,5 @@
 """A verdict as a table, and as JSON, JUnit and Markdown."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -12,7 +10,7 @@ from xml.etree import ElementTree
 from ..changes.records import changes_between
 from ..changes.releases import recorded_releases
 from .drift import Drift
-from .results import Result, Status
+from .results import CellResult, Status
 from .tables import print_table
 from .verdict import Verdict, as_runs
 
@@ -20,7 +18,7 @@ _COLUMNS = ("transformers", "torch", "Python", "Result", "Time", "Note")
 _LOG_TAIL = 4000
 
 
-def _row(result: Result) -> list[str]:
+def _row(result: CellResult) -> list[str]:
     cell = result.cell
     status = result.status.value + " (optional)" * (cell.optional and result.status is not Status.PASSED)
     return [cell.transformers, cell.torch, cell.python, status, f"{result.seconds:.0f} s", result.note]
@@ -62,7 +60,7 @@ def _drift(drift: Drift) -> str:
 
 
 def as_json(verdict: Verdict) -> str:
-    def cell(result: Result) -> dict[str, Any]:
+    def cell(result: CellResult) -> dict[str, Any]:
         own = {"status": result.status.value, "seconds": round(result.seconds, 1), "note": result.note}
         where = {"exit_code": result.exit_code, "installed": result.installed, "log": str(result.log)}
         return {"id": result.cell.id, **result.cell._asdict(), **own, **where}

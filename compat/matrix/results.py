@@ -1,17 +1,14 @@
 """What became of a cell, and the folder in which that is kept."""
 
-from __future__ import annotations
-
 import json
-import os
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .cells import Cell
 
 
-class Status(str, Enum):
+class Status(StrEnum):
     INSTALLING = "installing"
     RUNNING = "running"
     PASSED = "passed"
@@ -25,7 +22,7 @@ class Status(str, Enum):
         return self not in (Status.INSTALLING, Status.RUNNING)
 
 
-class Result(NamedTuple):
+class CellResult(NamedTuple):
     cell: Cell
     status: Status
     folder: Path
@@ -49,20 +46,22 @@ class Result(NamedTuple):
     def fails_the_run(self) -> bool:
         return self.status is not Status.PASSED and not self.cell.optional
 
-    def save(self) -> Result:
+    def save(self) -> CellResult:
         record = {**self._asdict(), "cell": self.cell._asdict(), "folder": None}
         unfinished = self.folder / "result.tmp"
         unfinished.write_text(json.dumps(record), encoding="utf-8")
-        os.replace(unfinished, self.folder / "result.json")
+        unfinished.replace(self.folder / "result.json")
         return self
 
 
-def load_result(folder: Path) -> Result | None:
+def load_result(folder: Path) -> CellResult | None:
     file = folder / "result.json"
     if not file.is_file():
         return None
     record = json.loads(file.read_bytes())
-    return Result(**{**record, "cell": as_cell(record["cell"]), "status": Status(record["status"]), "folder": folder})
+    return CellResult(
+        **{**record, "cell": as_cell(record["cell"]), "status": Status(record["status"]), "folder": folder}
+    )
 
 
 def as_cell(record: dict[str, Any]) -> Cell:

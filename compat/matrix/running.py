@@ -1,7 +1,5 @@
 """Running cells through nox, from outside it."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
@@ -10,13 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Callable, Iterator
 
 from .cells import Cell, Matrix
 from .interpreters import find_python
-from .results import Result, Status, as_cell, load_result
+from .results import CellResult, Status, as_cell, load_result
+lazy from .sessions import register_cells
 
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 5
@@ -24,18 +23,18 @@ _ROOT = Path(__file__).parents[__name__.count(".")]
 _NOXFILE = "import sys; sys.path.append({root!r})\nimport {module} as running; running.register_plan({plan!r})\n"
 
 
-def run_matrix(matrix: Matrix, output: Path, jobs: int, watch: Callable[[Result], None]) -> list[Result]:
+def run_matrix(matrix: Matrix, output: Path, jobs: int, watch: Callable[[CellResult], None]) -> list[CellResult]:
     """`watch` is told each time that a cell moves on. Environments are made anew, and removed afterwards."""
     output = output.resolve()
     folders = [output / cell.id for cell in matrix.cells]
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
     # Beside the project, which usually shares a disk with uv's cache, so that files are linked and not copied.
-    workplace = Path(matrix.folder, ".nox")
-    workplace.mkdir(exist_ok=True)
-    if not (workplace / ".gitignore").exists():
-        (workplace / ".gitignore").write_text("*\n")
-    seen: dict[Path, Result] = {}
+    nox_folder = Path(matrix.folder, ".nox")
+    nox_folder.mkdir(exist_ok=True)
+    if not (nox_folder / ".gitignore").exists():
+        (nox_folder / ".gitignore").write_text("*\n")
+    seen: dict[Path, CellResult] = {}
 
     def look() -> None:
         for folder in folders:
@@ -45,7 +44,7 @@ def run_matrix(matrix: Matrix, output: Path, jobs: int, watch: Callable[[Result]
                 seen[folder] = result
                 watch(result)
 
-    with tempfile.TemporaryDirectory(prefix="run-", dir=workplace) as scratch, _stopping_like_ctrl_c():
+    with tempfile.TemporaryDirectory(prefix="run-", dir=nox_folder) as scratch, _stopping_like_ctrl_c():
         log = Path(scratch, "nox.txt")
         process = _start(matrix, output, jobs, Path(scratch), log)
         try:
@@ -56,7 +55,9 @@ def run_matrix(matrix: Matrix, output: Path, jobs: int, watch: Callable[[Result]
             _stop(process, folders)
         look()
         printed = log.read_text(encoding="utf-8", errors="replace")
-    return [_finished(seen.get(folder), cell, folder, printed) for cell, folder in zip(matrix.cells, folders)]
+    return [
+        _finished(seen.get(folder), cell, folder, printed) for cell, folder in zip(matrix.cells, folders, strict=True)
+    ]
 
 
 def _start(matrix: Matrix, output: Path, jobs: int, scratch: Path, log: Path) -> subprocess.Popen[bytes]:
@@ -84,8 +85,6 @@ def _start(matrix: Matrix, output: Path, jobs: int, scratch: Path, log: Path) ->
 
 def register_plan(file: str) -> None:
     """This runs inside nox."""
-    from .sessions import register_cells
-
     # A shell that starts a command in the background has it ignore this signal, by which nox is asked to stop.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     plan = json.loads(Path(file).read_bytes())
@@ -96,13 +95,13 @@ def register_plan(file: str) -> None:
     register_cells(matrix, Path(plan["output"]), plan["pythons"], logs=True)
 
 
-def _finished(result: Result | None, cell: Cell, folder: Path, printed: str) -> Result:
+def _finished(result: CellResult | None, cell: Cell, folder: Path, printed: str) -> CellResult:
     """A session that never began could not get its environment. One that never ended was killed."""
     if result and result.status.is_final:
         return result
     folder.mkdir(parents=True, exist_ok=True)
     status = Status.FAILED if result and result.status is Status.RUNNING else Status.NOT_INSTALLED
-    result = Result(cell, status, folder, note="nox ended before the cell did")
+    result = CellResult(cell, status, folder, note="nox ended before the cell did")
     with result.log.open("a", encoding="utf-8") as log:
         log.write(printed)
     return result.save()

@@ -1,7 +1,5 @@
 """The files that `compat matrix init` writes."""
 
-from __future__ import annotations
-
 import json
 from importlib import metadata
 from pathlib import Path

@@ -1,9 +1,7 @@
 """Some of a matrix's cells."""
 
-from __future__ import annotations
-
 import re
-from typing import Sequence
+from collections.abc import Sequence
 
 from ..errors import InputError, suggestion
 from .cells import Cell

@@ -1,11 +1,9 @@
 """One nox session for each cell."""
 
-from __future__ import annotations
-
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Mapping
 
 import nox
 
@@ -15,15 +13,22 @@ from .cells import Cell, Matrix
 from .interpreters import find_python
 from .planning import read_matrix
 from .results import Status, load_result
+lazy from .reports import print_report
+lazy from .verdict import judge
 
 # Set by the first nox, and seen by the children of `nox -j`: results from before then are another run's.
 _STARTED = "COMPAT_MATRIX_STARTED"
 
 
 def add_sessions(path: str | os.PathLike[str] = "matrix.yaml", *, tag: str | None = None) -> None:
-    """Call this in a noxfile. Each session is tagged "matrix" and with its release; `nox -j` runs them in parallel.
+    """Add a nox session for each cell, and one that compares the cells. Call this in a noxfile.
 
-    With `tag`, the sessions are a set apart, which runs only when that tag is asked for.
+    If the file cannot be read, one session fails with the reason, so the noxfile's other sessions still work.
+
+    Args:
+        path: The matrix file.
+        tag: Make the sessions a set apart, which runs only with `nox -t TAG`. By default each is tagged "matrix" and
+            with its release.
     """
     name = tag or "matrix"
     try:
@@ -41,9 +46,6 @@ def add_sessions(path: str | os.PathLike[str] = "matrix.yaml", *, tag: str | Non
     @nox.session(name=f"{name}-summary", python=False, tags=[name], default=not tag, allow_parallel=False)
     def summary(session: nox.Session) -> None:
         """Compare the cells that just ran, and say which releases they support."""
-        from .reports import print_report
-        from .verdict import judge
-
         results = [load_result(output / cell.id) for cell in matrix.cells]
         verdict = judge([each for each in results if each and each.log.stat().st_mtime >= started - 1])
         print_report(verdict)

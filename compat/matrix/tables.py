@@ -1,15 +1,14 @@
 """Tables and progress on the console."""
 
-from __future__ import annotations
-
 import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Callable, Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
+lazy from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from .results import Result
+from .results import CellResult
 
 # A pipe has no width, and a version that is cut or wrapped cannot be searched for.
 _PIPE_WIDTH = 1000
@@ -28,17 +27,15 @@ def print_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress(total: int) -> Iterator[Callable[[Result], None]]:
+def progress(total: int) -> Iterator[Callable[[CellResult], None]]:
     """On standard error: a line for each step of a cell, and on a terminal a spinner for each that is at work."""
-    from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     tasks: dict[str, TaskID] = {}
-    finished: list[Result] = []
+    finished: list[CellResult] = []
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as board:
 
-        def watch(result: Result) -> None:
+        def watch(result: CellResult) -> None:
             name = result.cell.id
             if name not in tasks:
                 tasks[name] = board.add_task(name)

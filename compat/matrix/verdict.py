@@ -1,7 +1,5 @@
 """What a run shows: the drifts, and the releases that its passing cells support."""
 
-from __future__ import annotations
-
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,11 +8,11 @@ from packaging.version import Version
 
 from ..changes.releases import minor_of, recorded_releases
 from .drift import Drift, compare
-from .results import Result, Status
+from .results import CellResult, Status
 
 
 class Verdict(NamedTuple):
-    results: list[Result]
+    results: list[CellResult]
     drifts: list[Drift]
     compared: int
     specifier: str | None
@@ -27,7 +25,7 @@ class Verdict(NamedTuple):
         return not any(result.fails_the_run for result in self.results)
 
 
-def judge(results: list[Result]) -> Verdict:
+def judge(results: list[CellResult]) -> Verdict:
     comparison = compare(results)
     drifted = {result.folder for result in comparison.outliers}
     results = [
@@ -49,10 +47,12 @@ def judge(results: list[Result]) -> Verdict:
 def _specifier(passed: list[Version], failed: set[Version]) -> str:
     if len(passed) == 1:
         return f"=={passed[0]}"
-    # A failure speaks for its whole minor, unless another patch of that passed.
-    sound = set(map(minor_of, passed))
+    # A failure excludes its whole minor, unless another patch of that passed.
+    passed_minors = set(map(minor_of, passed))
     inside = sorted(release for release in failed if passed[0] < release < passed[-1])
-    excluded = (f"!={release}" if minor_of(release) in sound else f"!={minor_of(release)}.*" for release in inside)
+    excluded = (
+        f"!={release}" if minor_of(release) in passed_minors else f"!={minor_of(release)}.*" for release in inside
+    )
     return ",".join([f">={passed[0]}", f"<={passed[-1]}", *dict.fromkeys(excluded)])
 
 

@@ -24,11 +24,11 @@ jobs:
     outputs:
       jobs: ${{ steps.list.outputs.jobs }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: astral-sh/setup-uv@v7
+      - uses: actions/checkout@v7
+      - uses: astral-sh/setup-uv@v10.0.1
       - id: list
         run: |
-          jobs="$(uvx --python 3.12 --from "$COMPAT" compat matrix list --github)"
+          jobs="$(uvx --python 3.15 --from "$COMPAT" compat matrix list --github)"
           echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
 
   cell:
@@ -42,11 +42,11 @@ jobs:
       CELL: ${{ matrix.id }}
       CELL_PYTHON: ${{ matrix.python }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: astral-sh/setup-uv@v7
+      - uses: actions/checkout@v7
+      - uses: astral-sh/setup-uv@v10.0.1
       - run: uv python install "$CELL_PYTHON"
-      - run: uvx --python 3.12 --from "$COMPAT" compat matrix run --only "$CELL" --output matrix-results
-      - uses: actions/upload-artifact@v4
+      - run: uvx --python 3.15 --from "$COMPAT" compat matrix run --only "$CELL" --output matrix-results
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: ${{ matrix.id }}-${{ matrix.os }}
@@ -57,10 +57,10 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: astral-sh/setup-uv@v7
-      - uses: actions/download-artifact@v5
+      - uses: astral-sh/setup-uv@v10.0.1
+      - uses: actions/download-artifact@v8
         with:
           path: cells
-      - run: uvx --python 3.12 --from "$COMPAT" compat matrix report cells --output report
+      - run: uvx --python 3.15 --from "$COMPAT" compat matrix report cells --output report
       - if: ${{ !cancelled() }}
         run: cat report/summary.md >> "$GITHUB_STEP_SUMMARY"

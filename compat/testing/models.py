@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 import zlib
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Sequence
 
 import numpy
 import torch
@@ -16,19 +16,38 @@ from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError, suggestion
 from .families import FAMILIES, TOKENS, VOCABULARY
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
 # Mixtral's names for its experts before 5.0.
 _RESPELLED = {"block_sparse_moe": "mlp", "w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
 
 
 def tiny_families() -> list[str]:
-    """Those that the installed release has."""
+    """List the families of tiny models that the installed release has.
+
+    Returns:
+        Their names, such as "gpt2".
+    """
     return [family for family, (name, _) in FAMILIES.items() if hasattr(transformers, name)]
 
 
-def tiny_model(family: str, model_class: Any = None, **settings: Any) -> Any:
-    """In evaluation mode, with the attention that `from_pretrained` would choose. `settings` go into its config.
+def tiny_model(family: str, model_class: type[PreTrainedModel] | None = None, **settings: object) -> PreTrainedModel:
+    """Build a tiny model that has the same weights on every release.
 
-    Its weights are large enough to show a lost prefix or a wrong position, which upstream's initial ones hide.
+    They are large enough to show a lost prefix or a wrong position, which upstream's initial weights hide.
+
+    Args:
+        family: One of `tiny_families()`.
+        model_class: Another class of the family than its default, which has a language-model head.
+        **settings: Entries of its config, or `attn_implementation`.
+
+    Returns:
+        The model, in evaluation mode and with the attention that `from_pretrained` would choose.
+
+    Raises:
+        InputError: There is no such family.
+        UnsupportedError: This release lacks the family or the attention.
     """
     if family not in FAMILIES:
         raise InputError(f"There is no tiny {family!r}. {suggestion(family, FAMILIES)}")
@@ -46,8 +65,15 @@ def tiny_model(family: str, model_class: Any = None, **settings: Any) -> Any:
         return with_known_weights(model_class(config))
 
 
-def with_known_weights(model: Any) -> Any:
-    """Fill any model in place, each weight from its name."""
+def with_known_weights(model: PreTrainedModel) -> PreTrainedModel:
+    """Fill a model's weights in place, each from its name.
+
+    Args:
+        model: Any transformers model.
+
+    Returns:
+        The same model, in evaluation mode.
+    """
     vocabulary = getattr(model.config, "vocab_size", None) or VOCABULARY
     for name, weight in model.state_dict(keep_vars=True).items():
         # A frozen table follows from a formula, except Whisper's, which is trained until 4.35.

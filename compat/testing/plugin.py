@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 import pytest
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 T = TypeVar("T")
 
 
-def pytest_configure(config: Any) -> None:
+def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "needs_feature(*names, **values): skip unless each of compat.features is true, or has that value"
     )
 
 
-def pytest_runtest_setup(item: Any) -> None:
+def pytest_runtest_setup(item: pytest.Item) -> None:
     for marker in item.iter_markers("needs_feature"):
         from .._probes.features import features
 
@@ -31,16 +34,16 @@ def tiny_model() -> Callable[..., Any]:
     """`tiny_model("llama", **settings)` builds one, or skips the test if the release lacks the family."""
     from . import families, models
 
-    def build(family: str, *args: Any, **settings: Any) -> Any:
+    def build(family: str, model_class: type[PreTrainedModel] | None = None, **settings: object) -> PreTrainedModel:
         if family in families.FAMILIES and family not in models.tiny_families():
             pytest.skip(f"this release of transformers has no {family}")
-        return models.tiny_model(family, *args, **settings)
+        return models.tiny_model(family, model_class, **settings)
 
     return build
 
 
 @pytest.fixture
-def tiny_tokenizer() -> Any:
+def tiny_tokenizer() -> PreTrainedTokenizerBase:
     """A tokenizer with a chat template, whose ids fit the tiny models."""
     from . import tokenizer
 
@@ -48,7 +51,7 @@ def tiny_tokenizer() -> Any:
 
 
 @pytest.fixture
-def same_everywhere(request: Any) -> Callable[..., Any]:
+def same_everywhere(request: pytest.FixtureRequest) -> Callable[..., Any]:
     """`same_everywhere(value)` has `compat matrix run` compare the value across its cells, and gives it back."""
     from ..errors import InputError
     from .values import record

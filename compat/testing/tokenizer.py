@@ -6,9 +6,12 @@ import json
 import string
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import transformers
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 # In the order of their ids: the models take 1 for padding, 2 for the start and 3 for the end.
 _SPECIAL = {"unk_token": "<unk>", "pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
@@ -21,10 +24,11 @@ CHAT_TEMPLATE = (
 )
 
 
-def tiny_tokenizer() -> Any:
-    """A GPT-2 tokenizer for lower-case letters, digits and common punctuation. Any other byte is `<unk>`.
+def tiny_tokenizer() -> PreTrainedTokenizerBase:
+    """Build a GPT-2 tokenizer for lower-case letters, digits and common punctuation. Any other byte is `<unk>`.
 
-    It has a chat template, which transformers can apply from 4.34.
+    Returns:
+        A tokenizer whose ids fit the tiny models. It has a chat template, which transformers can apply from 4.34.
     """
     tokens = [*_SPECIAL.values(), *_CHARACTERS, *(merge.replace(" ", "") for merge in _MERGES)]
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ from ..errors import InputError
 MAX_NUMBERS = 1_000_000
 
 
-def record(folder: str | None, test: str, value: Any, tolerance: float) -> None:
+def record(folder: str | None, test: str, value: object, tolerance: float) -> None:
     """Without a folder the value is only checked, so that a mistake shows outside the matrix too."""
     text = json.dumps({"test": test, "tolerance": tolerance, "value": _plain(value)})
     if folder:
@@ -21,7 +21,7 @@ def record(folder: str | None, test: str, value: Any, tolerance: float) -> None:
         Path(folder, hashlib.sha256(test.encode()).hexdigest()[:32] + ".json").write_text(text)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any) -> object:
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if hasattr(value, "tolist") and hasattr(value, "shape"):  # a tensor or an array

@@ -19,7 +19,20 @@ _CUDA_AMP: Any = getattr(torch.cuda, "amp", None)  # with autocast from 1.6
 def autocast(
     device_type: str, dtype: torch.dtype | None = None, enabled: bool = True, cache_enabled: bool | None = None
 ) -> Any:
-    """`torch.autocast`. Where torch would only warn and compute in full precision, this raises."""
+    """`torch.autocast`, which raises where torch would only warn and compute in full precision.
+
+    Args:
+        device_type: Such as "cuda" or "cpu".
+        dtype: The reduced precision. By default torch's own for the device.
+        enabled: False switches autocast off, which works on every release.
+        cache_enabled: Whether weights are cast only once.
+
+    Returns:
+        A context manager and decorator.
+
+    Raises:
+        UnsupportedError: This torch has no autocast for the device or the dtype.
+    """
     if not enabled:
         return _switched_off(device_type)
     asked = f"autocast on {device_type!r}" + (f" to {dtype}" if dtype else "")
@@ -60,7 +73,19 @@ def _switched_off(device_type: str) -> Any:
 
 
 def custom_fwd(fwd: Function | None = None, *, device_type: str, cast_inputs: torch.dtype | None = None) -> Any:
-    """For the `forward` of an autograd function. Under autocast, `cast_inputs` casts its tensors and suspends it."""
+    """Decorate the `forward` of an autograd function, so that it follows autocast.
+
+    Args:
+        fwd: The function, unless this is called to make a decorator.
+        device_type: The device whose autocast it follows.
+        cast_inputs: Under autocast, cast its tensors to this dtype and run it with autocast off.
+
+    Returns:
+        The decorated function, or a decorator.
+
+    Raises:
+        UnsupportedError: torch is before 2.4, and the device is neither "cpu" nor "cuda".
+    """
     if fwd is None:
         return partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
     if _has_device_decorators():
@@ -70,7 +95,7 @@ def custom_fwd(fwd: Function | None = None, *, device_type: str, cast_inputs: to
     _require_cpu(device_type)
 
     @wraps(fwd)
-    def forward(context: Any, *args: Any) -> Any:
+    def forward(context: Any, *args: object) -> object:
         dtype = _cpu_autocast_dtype()
         context.compat_autocast_dtype = None if cast_inputs else dtype
         if dtype is None or cast_inputs is None:
@@ -82,7 +107,18 @@ def custom_fwd(fwd: Function | None = None, *, device_type: str, cast_inputs: to
 
 
 def custom_bwd(bwd: Function | None = None, *, device_type: str) -> Any:
-    """For the `backward` of an autograd function: it runs under the autocast that its `forward` had."""
+    """Decorate the `backward` of an autograd function, so that it runs under the autocast that its `forward` had.
+
+    Args:
+        bwd: The function, unless this is called to make a decorator.
+        device_type: As for `custom_fwd`.
+
+    Returns:
+        The decorated function, or a decorator.
+
+    Raises:
+        UnsupportedError: torch is before 2.4, and the device is neither "cpu" nor "cuda".
+    """
     if bwd is None:
         return partial(custom_bwd, device_type=device_type)
     if _has_device_decorators():
@@ -92,7 +128,7 @@ def custom_bwd(bwd: Function | None = None, *, device_type: str) -> Any:
     _require_cpu(device_type)
 
     @wraps(bwd)
-    def backward(context: Any, *gradients: Any) -> Any:
+    def backward(context: Any, *gradients: object) -> object:
         dtype = context.compat_autocast_dtype
         with autocast("cpu", dtype, enabled=dtype is not None):
             return bwd(context, *gradients)

@@ -7,7 +7,19 @@ from torch import Tensor
 
 
 def floor_divide(input: Tensor | float, other: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`input // other` as Python computes it, exactly for integers."""
+    """Divide and round down, as Python's `//` does. It is exact for integers.
+
+    Args:
+        input: The dividend.
+        other: The divisor.
+        out: A tensor to write the result to.
+
+    Returns:
+        The quotient.
+
+    Raises:
+        RuntimeError: An integer is divided by zero.
+    """
     if hasattr(torch, "tile"):  # rounding_mode came with tile, in 1.8
         return torch.div(input, other, rounding_mode="floor", out=out)
     dtype = torch.result_type(input, other)

@@ -16,7 +16,14 @@ class Unchanged(ContextDecorator, nullcontext):  # type: ignore[type-arg]
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
-    """A context manager or a decorator, with or without parentheses. Before torch 1.9 it only switches gradients."""
+    """`torch.inference_mode`. Before torch 1.9 it only switches gradients.
+
+    Args:
+        mode: Whether to switch it on; or a function, when it decorates without parentheses.
+
+    Returns:
+        A context manager and decorator, or the decorated function.
+    """
     if callable(mode):
         return inference_mode()(mode)
     if hasattr(torch, "inference_mode"):
@@ -29,7 +36,17 @@ def default_device(device: None = None) -> torch.device: ...
 @overload
 def default_device(device: torch.device | str | int) -> ContextManager[Any]: ...
 def default_device(device: torch.device | str | int | None = None) -> Any:
-    """The device of new tensors; or, given a device, a context manager in which new tensors go there."""
+    """Read or change the device on which new tensors are made.
+
+    Args:
+        device: The device to change to.
+
+    Returns:
+        Without `device`, the current one. With it, a context manager.
+
+    Raises:
+        UnsupportedError: torch is before 2.0, and `device` is not the current one.
+    """
     if device is None:
         return torch.empty(0).device  # get_default_device, from 2.3, misses a `with` block on some releases
     wanted = torch.device(device)

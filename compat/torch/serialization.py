@@ -25,9 +25,21 @@ def load(
     mmap: bool | None = None,
     **pickle_options: Any,
 ) -> Any:
-    """`torch.load`, which runs no code from the file unless `weights_only=False` or `allow_pickle=True` says so.
+    """`torch.load`, which runs no code from the file unless it is told to trust it. It reads safetensors files too.
 
-    Before torch 2.6 no pickle can be read safely, so without one of them only safetensors files are read.
+    Args:
+        f: A path or an open binary file.
+        map_location: As for `torch.load`.
+        weights_only: False trusts the file to run code.
+        allow_pickle: True does the same.
+        mmap: Map the file into memory, from torch 2.1.
+        **pickle_options: As for `torch.load`.
+
+    Returns:
+        What was saved.
+
+    Raises:
+        UnsupportedError: The file is an untrusted pickle and torch is before 2.6, or this torch lacks `mmap`.
     """
     file = os.fspath(f) if isinstance(f, (str, os.PathLike)) else f
     if isinstance(file, str) and file.endswith(".safetensors"):

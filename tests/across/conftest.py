@@ -8,9 +8,8 @@ import pytest
 from packaging.version import Version
 from uv import find_uv_bin
 
-from compat.matrix.fitting import Wishes
+from compat.matrix.cells import Cell
 from compat.matrix.interpreters import find_python
-from compat.matrix.planning import fitted_cell
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,7 +20,9 @@ def python_on(tmp_path_factory):
     made = {}
 
     def prepare(release, torch=None):
-        cell = fitted_cell(release, torch and Version(torch), None, Wishes(), str(ROOT))
+        # The builds of torch that matrix.yaml uses, so that no further one is downloaded.
+        shared, python = ("1.7.1", "3.8") if Version(release) < Version("4.23") else ("2.13.0", "3.11")
+        cell = Cell(release, torch or shared, python)
         if cell not in made:
             folder, uv = tmp_path_factory.mktemp(release), find_uv_bin()
             subprocess.run([uv, "venv", "-q", "--python", find_python(cell.python), folder], check=True)

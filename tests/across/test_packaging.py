@@ -13,7 +13,10 @@ from compat.matrix.interpreters import find_python
 
 ROOT = Path(__file__).parents[2]
 # Both pairs are cells of matrix.yaml too, so their files are downloaded once.
-LIBRARIES = {"3.8": ["transformers==4.30.2", "torch==1.12.1"], "3.13": ["transformers==5.27.1", "torch==2.16.0"]}
+LIBRARIES = {
+    "3.8": ["transformers==4.12.5", "torch==1.7.1", "numpy<1.24", "six"],
+    "3.15": ["transformers==5.27.1", "torch==2.16.0"],
+}
 CORE = ("forward", "kvcache", "padding", "generate", "stream", "files", "imports", "call", "loading", "legacy")
 
 
@@ -57,7 +60,8 @@ def test_with_packaging_alone(sources, tmp_path, python):
         run(commands / "python", "-c", "import compat; print(compat.versions.torch)", cwd=tmp_path).stdout == "None\n"
     )
     assert "pip install torch transformers" in run(commands / "compat", "doctor", check=False).stdout
-    for command, advice in ((["matrix", "list"], "transformers-compat[matrix]"), (["run", __file__], "install torch")):
+    lacking = "needs the 'matrix' extra" if python == "3.15" else "needs Python 3.15 or later, and this is 3.8"
+    for command, advice in ((["matrix", "list"], lacking), (["run", __file__], "install torch")):
         done = run(commands / "compat", *command, check=False)
         assert (done.returncode, advice in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 

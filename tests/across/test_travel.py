@@ -22,7 +22,7 @@ def fault(expected, found):
         return None if found["rightly"] else found["refused"]
     if "logits" not in expected or found["dtype"] != expected["dtype"]:
         return None if found == expected else f"{found} is not {expected}"[:200]
-    error = max(abs(a - b) for a, b in zip(found["logits"], expected["logits"]))
+    error = max(abs(a - b) for a, b in zip(found["logits"], expected["logits"], strict=True))
     return None if error <= 1e-4 * max(map(abs, expected["logits"])) else f"the logits are off by {error}"
 
 

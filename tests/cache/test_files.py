@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 
 import numpy
 import oracle
@@ -120,6 +121,20 @@ def test_a_file_that_cannot_be_read(saved, damage, error, cause):
     saved.write_bytes(damage(saved.read_bytes()))
     with pytest.raises(error, match=cause):
         KVCache.load(saved)
+
+
+def test_a_file_whose_sizes_were_not_readable(saved):
+    """Files for models with a deeply nested config have None for them."""
+    with safetensors.safe_open(saved, "np") as opened:
+        header = opened.metadata()
+    arrays = safetensors.numpy.load_file(saved)
+    header["cache"] = json.dumps({**json.loads(header["cache"]), "architecture": ["gpt2", None, None, None]})
+    checksum = zlib.crc32(header["cache"].encode())
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(f"{name}{list(array.shape)}".encode() + array.tobytes(), checksum)
+    safetensors.numpy.save_file(arrays, str(saved), {**header, "crc32": f"{checksum:08x}"})
+    model = tiny.build("gpt2")
+    assert_close(step(model, IDS[:, 6:], KVCache.load(saved)).logits, oracle.logits(model, IDS)[:, 6:])
 
 
 def test_a_file_of_another_model(saved):

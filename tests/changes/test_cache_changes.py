@@ -22,13 +22,19 @@ def length_after(change):
     return cache.get_seq_length()
 
 
-def is_spent_by_use(family):
+def is_changed_by_use(family):
     model = tiny.build(family)
     cache = model(IDS[:, :5], use_cache=True)[1] if tiny.released("2.9") else model(IDS[:, :5])[1]
     keyword = "past_key_values" if tiny.released("3.1") else "past"
     first, second = (model(IDS[:, 5:], **{keyword: cache})[0] for _ in range(2))
     assert same(first, oracle.logits(model, IDS)[:, 5:])
     return not same(first, second)
+
+
+@shows("bart-use-cache")
+def test_bart_use_cache():
+    parameters = inspect.signature(transformers.BartModel.forward).parameters
+    return "generation_mode" in parameters, "use_cache" in parameters
 
 
 @shows("past-keyword")
@@ -57,12 +63,12 @@ def test_bloom_cache_folded():
 
 @shows("llama-cache-object")
 def test_llama_cache_object():
-    return is_spent_by_use("llama")
+    return is_changed_by_use("llama")
 
 
 @shows("gpt2-cache-object")
 def test_gpt2_cache_object():
-    return is_spent_by_use("gpt2")
+    return is_changed_by_use("gpt2")
 
 
 @shows("cache-max-length")

@@ -48,9 +48,9 @@ def test_opt_needs_mask():
     return continues(tiny.build("opt"))
 
 
-@shows("mistral-window-first")
+@shows("mistral-window-first", undone_by="mistral-window")
 def test_mistral_window_first():
-    return not (tiny.released(before="4.39") and sees_past_window())
+    return not sees_past_window()
 
 
 @shows("mistral-window")
@@ -81,9 +81,9 @@ def leaves_out_cap(folder):
     return not same(default, eager)
 
 
-@shows("gemma2-sdpa-cap-first")
+@shows("gemma2-sdpa-cap-first", undone_by="gemma2-sdpa-cap")
 def test_gemma2_sdpa_cap_first(folder):
-    return not (tiny.released(before="4.48") and leaves_out_cap(folder))
+    return not leaves_out_cap(folder)
 
 
 @shows("gemma2-sdpa-cap")

@@ -2,6 +2,7 @@ import inspect
 import logging
 from importlib import import_module
 
+import pytest
 import samples
 import tiny
 import torch
@@ -45,8 +46,8 @@ def test_named_outputs():
 
 @shows("mask-helper-window")
 def test_mask_helper_window():
-    if tiny.released("5.24", "5.24.1"):  # the record mask-utils-absent
-        return True
+    if tiny.released("5.24", "5.24.1"):
+        pytest.skip("this release lacks the helper's module: see the record mask-utils-absent")
     prepare = import_module("transformers.modeling_attn_mask_utils")._prepare_4d_causal_attention_mask
     logging.disable(logging.WARNING)  # 5.2 formats its warning wrongly, which fails under pytest
     try:
@@ -92,6 +93,14 @@ def test_logits_to_keep():
 def test_head_mask():
     model = tiny.build("bert", attn_implementation="eager")
     return same(model(IDS, head_mask=torch.zeros(3, 4))[0], model(IDS)[0])
+
+
+@shows("model-helpers")
+def test_model_helpers():
+    present = [
+        hasattr(transformers.BertModel, name) for name in ("get_head_mask", "prune_heads", "_tie_or_clone_weights")
+    ]
+    return all(present), not any(present)
 
 
 @shows("cache-position-gone")

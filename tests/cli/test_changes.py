@@ -9,6 +9,8 @@ from driving import ROOT, python
 from packaging.version import Version
 
 import compat
+from compat._imports.backports import BACKPORTS
+from compat.changes.names import places_of
 from compat.changes.records import CHANGES, TOPICS
 from compat.changes.releases import DATA, recorded_releases
 from compat.cli import main
@@ -20,7 +22,7 @@ CELLS = [cell for file in ("matrix.yaml", "tests/boundaries.yaml") for cell in r
 def test_every_record_has_one_test():
     tests = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tests" / "changes").glob("test_*.py"))
     recorded = [change.id for records in TOPICS.values() for change in records]
-    assert sorted(re.findall(r'@shows\("(.*)"\)\ndef test_', tests)) == sorted(recorded)
+    assert sorted(re.findall(r'@shows\("(.*?)".*\)\ndef test_', tests)) == sorted(recorded)
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
@@ -29,6 +31,17 @@ def test_cells_lie_on_both_sides(change):
     assert {change.holds_on(release) for release in releases if change.applies_to(release)} == {False, True}
     assert all(Version(edge) in recorded_releases(change.package) for edge in (change.since, change.until) if edge)
     assert all(hasattr(compat, name) for name in re.findall(r"`compat\.(\w+)", change.use))
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_the_advice_reads_as_the_object_of_use(change):
+    """`compat run` prints "Use ADVICE.", so the advice is a noun phrase and never a sentence of its own."""
+    assert not re.match(r"none\b|`[^`]+` [a-z]+s\b", change.use)
+
+
+@pytest.mark.parametrize("name", [name for name in BACKPORTS if places_of(name)])
+def test_some_cell_has_the_original_of_each_backport(name):
+    assert any(place.holds_on(cell.release()) for place in places_of(name) for cell in CELLS)
 
 
 def test_the_page_is_current_and_the_data_small():

@@ -16,7 +16,7 @@ def test_a_script_and_a_module_run_as_under_python(tmp_path, monkeypatch):
     (tmp_path / "neighbour.py").touch()
     done = python("-m", "compat", "run", tmp_path / "old script.py", "7", "--skip", "--", "-m", check=False)
     assert (done.returncode, done.stdout) == (7, "__main__ ['7', '--skip', '--', '-m'] GPT2Model\n")
-    assert "  imports: Supplies names and modules that moved or went. Use `compat.transformers`." in done.stderr
+    assert "  imports: Supplies names and modules that moved or were removed. Use `compat.transformers`." in done.stderr
     assert "the script ran as on 3.5.1" in done.stderr
 
     monkeypatch.chdir(tmp_path)

@@ -58,6 +58,37 @@ def test_a_long_input_leaves_no_frequencies_behind(kind):
         assert_close(step(model, IDS[:, :width]).logits, oracle.logits(rope_model(kind), IDS[:, :width]))
 
 
+class NestedConfig(transformers.PretrainedConfig):
+    model_type = "nested"
+
+
+class NestedModel(transformers.PreTrainedModel):
+    """Like InternVL's code, it keeps the settings of its language model under `llm_config`."""
+
+    config_class = NestedConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.llm = transformers.LlamaForCausalLM(config.llm_config)
+
+    def forward(self, input_ids, attention_mask=None, past_key_values=None, use_cache=None):
+        return self.llm(input_ids, attention_mask, past_key_values=past_key_values, use_cache=use_cache)
+
+    def get_input_embeddings(self):
+        return self.llm.get_input_embeddings()
+
+
+@pytest.mark.parametrize("kind", ROPES)
+def test_the_threshold_of_rope_in_a_nested_config(kind):
+    plain, config = rope_model(kind), NestedConfig()
+    config.llm_config = plain.config
+    model = NestedModel(config).eval()
+    model.llm.load_state_dict(plain.state_dict())
+    assert compat.probe(model).route != "recompute"
+    logits = step(model, IDS[:, 14:24], step(model, IDS[:, :14]).cache).logits
+    assert_close(logits, oracle.logits(plain, IDS[:, :24])[:, 14:])
+
+
 def test_a_model_that_drops_its_cache_unlike_its_twin():
     model = tiny.build("gpt2", pad_token_id=None)
     cache, original = step(model, IDS[:, :6]).cache, model.forward

@@ -111,7 +111,7 @@ def test_donating_spends_the_handle_and_frees_its_tensors(family):
         assert_close(step(model, IDS[:, 6:], fork).logits, second.logits)
         with pytest.raises(compat.InputError, match="donate"):
             step(model, IDS[:, 6:], first.cache)
-    assert repr(first.cache) == "KVCache(spent)"
+    assert repr(first.cache) == "KVCache(donated)"
 
 
 @pytest.mark.skipif(tiny.released(before="4.48"), reason="upstream frees nothing early while caches are tuples")

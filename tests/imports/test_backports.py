@@ -1,4 +1,4 @@
-"""Each stand-in beside upstream's original, on the releases that have it. tests/boundaries.yaml holds the last ones."""
+"""Each backport against values worked out by hand, and beside upstream's original on the releases that have it."""
 
 import copy
 
@@ -12,11 +12,19 @@ import compat
 from compat._imports.backports import backport
 
 
+def implementations(name, first=None):
+    """The backport, and upstream's original if this release has it in its last form, which came in `first`."""
+    found = getattr(compat.transformers, name)
+    has_original = tiny.released(first) and not found.__module__.startswith(backport.__module__)
+    return [backport(name), *[found] * has_original]
+
+
 def both(name, first=None):
-    """The stand-in, and the original in its last form. Without the original, what users get in its place."""
-    if not tiny.released(first):
-        pytest.skip(f"upstream's {name} takes its last form in {first}")
-    return backport(name), getattr(compat.transformers, name)
+    """For a test that only compares the two. tests/boundaries.yaml has the last release with each original."""
+    found = implementations(name, first)
+    if len(found) < 2:
+        pytest.skip(f"this release has no original of {name} in its last form")
+    return found
 
 
 def noise(*shape):
@@ -50,13 +58,17 @@ def test_adamw_by_hand():
 def test_top_k_top_p_filtering(settings):
     ours, theirs = (function(noise(3, 20), **settings) for function in both("top_k_top_p_filtering", "4.30"))
     assert torch.equal(ours, theirs)
+
+
+@pytest.mark.skipif(tiny.released(before="4.30"), reason="the rules that it applies take their last form in 4.30")
+def test_top_k_top_p_filtering_by_hand():
     probabilities = torch.tensor([[0.1, 0.5, 0.3, 0.1]])
     assert backport("top_k_top_p_filtering")(probabilities.log(), top_p=0.7).isfinite().tolist() == [[0, 1, 1, 0]]
 
 
 @pytest.mark.skipif(tiny.released(before="4.15"), reason="generate takes no processors yet")
 def test_logits_warper():
-    for base in both("LogitsWarper"):
+    for base in implementations("LogitsWarper"):
         with pytest.raises(NotImplementedError):
             base()(None, None)
 
@@ -71,11 +83,14 @@ def test_logits_warper():
         ]
 
 
-@pytest.mark.parametrize(("heads", "pruned"), [([1], set()), ([0, 2, 4], {2}), ([], {0, 1})])
-def test_find_pruneable_heads_and_indices(heads, pruned):
-    found = [function(heads, 4, 2, pruned) for function in both("find_pruneable_heads_and_indices", "3.0")]
-    assert (found[0][0], found[0][1].tolist()) == (found[1][0], found[1][1].tolist())
-    assert len(found[0][1]) == 2 * (4 - len(set(heads) - pruned))
+@pytest.mark.parametrize(
+    ("heads", "pruned", "features"),
+    [([1], set(), [0, 1, 4, 5, 6, 7]), ([0, 2, 4], {2}, [2, 3, 4, 5]), ([], {0, 1}, list(range(8)))],
+)
+def test_find_pruneable_heads_and_indices(heads, pruned, features):
+    for function in implementations("find_pruneable_heads_and_indices", "3.0"):
+        going, kept = function(heads, 4, 2, pruned)
+        assert (going, kept.tolist()) == (set(heads) - pruned, features)
 
 
 @pytest.mark.parametrize("dim", [None, 0, 1])
@@ -84,23 +99,31 @@ def test_prune_layer(kind, dim):
     layer = nn.Linear(4, 5) if kind == "Linear" else compat.transformers.Conv1D(5, 4)
     layer.bias.data = noise(5)
     before, index = copy.deepcopy(layer), torch.tensor([3, 0])
-    ours, theirs = (function(layer, index, dim) for function in both("prune_layer"))
-    inputs = noise(2, 4)
-    if dim in (None, int(kind == "Conv1D")):
-        assert torch.allclose(ours(inputs), layer(inputs)[:, index], atol=1e-6)
-    assert (repr(ours), type(ours)) == (repr(theirs), type(layer))
-    assert all(torch.equal(*pair) for pair in zip(ours.parameters(), theirs.parameters()))
+    results, inputs = [function(layer, index, dim) for function in implementations("prune_layer")], noise(2, 4)
+    for pruned in results:
+        if dim in (None, int(kind == "Conv1D")):
+            assert torch.allclose(pruned(inputs), layer(inputs)[:, index], atol=1e-6)
+        else:  # the inputs that were pruned count as zero
+            assert torch.allclose(pruned(inputs[:, index]), layer(inputs * torch.tensor([1.0, 0, 0, 1])), atol=1e-6)
+        assert (repr(pruned), type(pruned)) == (repr(results[0]), type(layer))
     assert torch.equal(layer.weight, before.weight)
 
 
 @pytest.mark.skipif(tiny.released("4.35", "4.36"), reason="upstream's own are broken here")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_masks(dtype):
-    low, mask = torch.finfo(dtype).min, tiny.mask("011", "110")
+    mask = tiny.mask("011", "110")
     for length in (None, 2):
         assert torch.equal(*(expand(mask, dtype, length) for expand in both("_expand_mask", "4.28")))
     for past in (0, 2):
         assert torch.equal(*(make((2, 3), dtype, "cpu", past) for make in both("_make_causal_mask", "4.28")))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_masks_by_hand(dtype):
+    if dtype == torch.float16 and not hasattr(torch, "autocast"):
+        pytest.skip("this torch has no half-precision masked_fill on the CPU")
+    low, mask = torch.finfo(dtype).min, tiny.mask("011", "110")
     assert backport("_expand_mask")(mask, dtype, 1).tolist() == [[[[low, 0, 0]]], [[[0, 0, low]]]]
     assert backport("_make_causal_mask")((1, 2), dtype, "cpu", 1).tolist() == [[[[0, 0, low], [0, 0, 0]]]]
 
@@ -130,14 +153,15 @@ def test_masks(dtype):
     ],
 )
 def test_small_helpers(name, first, arguments, expected):
-    for function in both(name, first):
+    if not tiny.released(first):
+        pytest.skip(f"the answer is for transformers {first} and later, with its torch")
+    for function in implementations(name):
         result = function(*arguments)
         assert (result.tolist() if isinstance(result, torch.Tensor) else result) == expected
 
 
 def test_a_wrong_device_map_and_the_torch_flags():
-    for check in both("assert_device_map"):
+    for check in implementations("assert_device_map"):
         with pytest.raises((ValueError, AssertionError), match=r"(?i)block|layers"):
             check({0: [0, 0]}, 2)
-    ours, theirs = both("is_torch_greater_or_equal_than_1_12")
-    assert ours == theirs == hasattr(torch.backends, "mps")
+    assert backport("is_torch_greater_or_equal_than_1_12") == hasattr(torch.backends, "mps")

@@ -73,7 +73,7 @@ def test_a_name_that_moved_to_another_package():
 
 
 @pytest.mark.parametrize("name", BACKPORTS)
-def test_a_stand_in_only_where_upstream_lacks_the_name(name):
+def test_a_backport_only_where_upstream_lacks_the_name(name):
     modules = {place.module for place in every_place().get(name, ())}
     modules = modules or {"models.llama.modeling_llama", "models.bart.modeling_bart"}
     own = [found for module in modules if (found := upstream(f"{module}.{name}".lstrip("."))) is not None]
@@ -99,8 +99,11 @@ def test_a_missing_name_says_when_and_what_to_use(path, first, before, message):
     if tiny.released(first, before):
         with pytest.raises(ImportError, match=message):
             imported(path)
+    elif upstream(path) is None:  # it came later than this release
+        with pytest.raises(ImportError):
+            imported(path)
     else:
-        assert upstream(path) is None or imported(path) is upstream(path)
+        assert imported(path) is upstream(path)
 
 
 def test_it_behaves_as_a_module():

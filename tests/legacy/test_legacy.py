@@ -80,7 +80,7 @@ def state():
 
 
 @needs_remote_code
-def test_one_model_is_mended_and_nothing_else(tmp_path):
+def test_one_model_is_patched_and_nothing_else(tmp_path):
     logits, before = checkpoint(tmp_path / tmp_path.name), state()
     model = legacy.load_model(tmp_path / tmp_path.name, trust_remote_code=True)
     assert state() == before
@@ -184,7 +184,7 @@ from compat import legacy
 with legacy.enable():
     owners = transformers.XLNetModel, transformers.Trainer, transformers.TrainingArguments
 def patched():
-    return [own for owner in owners for own in vars(owner).values() if "advised" in str(getattr(own, "__code__", ""))]
+    return [own for owner in owners for own in vars(owner).values() if "patching" in str(getattr(own, "__code__", ""))]
 print(len(patched()))
 with legacy.enable():
     print(len(patched()))

@@ -13,6 +13,8 @@ from tiny import released
 
 import compat
 from compat import features
+from compat._probes import rope
+from compat._probes.tokenizing import reads_tokenizer_json
 
 IDS = tiny.ids(2, 9)
 KEYWORD = "cache" if released("5.24") else "past_key_values" if released("3.1") else "past"
@@ -222,3 +224,18 @@ main(["doctor", "--json"])
         family: expected_route(family) for family in tiny.CAUSAL
     }
     assert report["problems"] == []
+
+
+@pytest.mark.skipif(
+    not released("4.43", before="5"), reason="only these releases have shared functions for `rope_scaling`"
+)
+def test_what_the_rope_functions_read():
+    assert rope.yarn_ignores_factor() == released("4.51", before="4.56")
+    assert rope.unread_settings("yarn", {"factor": 2.0, "beta_fast": 16, "unheard_of": 1}) == {"unheard_of"}
+    assert rope.unread_settings("yarn", {"factor": 2.0, "truncate": False}) == (
+        set() if released("4.55") else {"truncate"}
+    )
+
+
+def test_tokenizer_json_is_read_by_default_from_4():
+    assert reads_tokenizer_json() == released("4.0")

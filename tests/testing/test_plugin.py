@@ -11,7 +11,7 @@ import torch
 from compat import InputError
 from compat.matrix.cells import Cell
 from compat.matrix.drift import compare
-from compat.matrix.results import Result, Status
+from compat.matrix.results import CellResult, Status
 from compat.testing import tiny_model as build
 from compat.testing.values import record
 
@@ -58,7 +58,9 @@ def test_wrong_values(same_everywhere):
 
 
 def drifts(folder, *values):
-    results = [Result(Cell(f"5.{i}.0", "2.13.0", "3.11"), Status.PASSED, folder / str(i)) for i in range(len(values))]
+    results = [
+        CellResult(Cell(f"5.{i}.0", "2.13.0", "3.11"), Status.PASSED, folder / str(i)) for i in range(len(values))
+    ]
     for result, value in zip(results, values):
         record(str(result.values), "test", value, 1e-4)
     return [(drift.after.cell.transformers, drift.difference) for drift in compare(results).drifts]

@@ -1,9 +1,8 @@
-"""Small helpers that upstream removed, written anew. Each is used only where the release lacks the name."""
+"""Backports of small helpers that upstream removed. Each is used only where the release lacks the name."""
 
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any
 
 _BY_MODULE = {
     "adamw": "AdamW",
@@ -22,5 +21,5 @@ _BY_MODULE = {
 BACKPORTS = {name: module for module, names in _BY_MODULE.items() for name in names.split()}
 
 
-def backport(name: str) -> Any:
+def backport(name: str) -> object:
     return getattr(import_module(f".{BACKPORTS[name]}", __name__), name)

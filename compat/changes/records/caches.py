@@ -4,12 +4,21 @@ from ..record import Change
 
 RECORDS = (
     Change(
+        "bart-use-cache",
+        since="2.9",
+        old="BART returns a cache when it is given `generation_mode=True`.",
+        new="The keyword is `use_cache`.",
+        use="`compat.forward`",
+        family_keywords=(("use_cache", "generation_mode"),),
+    ),
+    Change(
         "past-keyword",
         since="4.0",
         old="Models take their cache as `past=`.",
         new="Only `past_key_values=` works, which arrived in 3.1.",
         use="`compat.forward`, `compat.call`",
         keywords=(("past_key_values", "past"),),
+        family_keywords=(("past_key_values", "decoder_cached_states", "decoder_past_key_value_states"),),
     ),
     Change(
         "bart-cache-tuples",
@@ -89,7 +98,7 @@ RECORDS = (
         "layer-cache-keyword",
         since="5.0",
         old="Attention and decoder layers take `past_key_value=`.",
-        new="They take `past_key_values=`, which arrived in 4.56, and swallow the old name.",
+        new="They take `past_key_values=`, which arrived in 4.56, and ignore the old name.",
         use="`compat.call`",
         first="4.28",
         keywords=(("past_key_values", "past_key_value", "layer_past"),),

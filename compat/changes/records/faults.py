@@ -1,4 +1,4 @@
-"""Faults of some releases. With `until`, the new form is the fault, and that is the release that mended it."""
+"""Faults of some releases. With `until`, the new form is the fault, and that is the release that fixed it."""
 
 from ..record import Change
 
@@ -43,7 +43,7 @@ RECORDS = (
         since="4.35",
         old="Mistral's window holds one token more than `sliding_window`.",
         new="It holds `sliding_window` tokens.",
-        use="`compat.verify` reports it",
+        use="`compat.verify`, which reports it",
         first="4.34",
         silent=True,
     ),
@@ -52,7 +52,7 @@ RECORDS = (
         since="4.39",
         old="Mistral's window holds `sliding_window` tokens.",
         new="It holds one more.",
-        use="`compat.verify` reports it",
+        use="`compat.verify`, which reports it",
         first="4.35",
         until="4.42",
         silent=True,
@@ -81,7 +81,7 @@ RECORDS = (
         since="4.48",
         old="Gemma 2 caps its attention scores by default.",
         new="Its default attention is SDPA, which leaves out the cap.",
-        use="`compat.load_model` chooses eager attention",
+        use="`compat.load_model`, which chooses eager attention",
         first="4.45",
         until="5.21",
         silent=True,
@@ -91,7 +91,7 @@ RECORDS = (
         since="4.45",
         old="Gemma 2's default attention is SDPA, which leaves out the cap on its scores.",
         new="Its default is eager attention, with the cap.",
-        use="`compat.load_model` chooses eager attention",
+        use="`compat.load_model`, which chooses eager attention",
         first="4.42",
         silent=True,
     ),
@@ -110,7 +110,7 @@ RECORDS = (
         since="4.51",
         old="YaRN stretches by its `factor`.",
         new="Given `original_max_position_embeddings`, it stretches by the ratio of the lengths instead.",
-        use="`compat.load_model` keeps the factor, or refuses",
+        use="`compat.load_model`, which keeps the factor, or refuses",
         first="4.43",
         until="4.56",
         silent=True,
@@ -120,7 +120,7 @@ RECORDS = (
         since="4.42",
         old="GPT-2 follows `scale_attn_by_inverse_layer_idx`.",
         new="Its default attention is SDPA, which ignores it.",
-        use="`compat.load_model` chooses eager attention",
+        use="`compat.load_model`, which chooses eager attention",
         first="4.12",
         until="5.4",
         silent=True,

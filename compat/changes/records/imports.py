@@ -89,9 +89,9 @@ RECORDS = (
     Change(
         "cache-classes",
         since="5.0",
-        old="`HybridCache`, `OffloadedCache` and their kin are classes.",
+        old="`HybridCache`, `OffloadedCache` and similar are classes.",
         new="`DynamicCache` and `StaticCache` take those options.",
-        use="`compat.transformers` says what to use",
+        use="`compat.transformers`, which says what to use",
         first="4.42",
     ),
     Change(
@@ -99,7 +99,7 @@ RECORDS = (
         since="5.24",
         old="`modeling_attn_mask_utils` exists.",
         new="It is absent.",
-        use="none: take 5.24.1",
+        use="transformers 5.24.1 or later",
         first="4.35",
         until="5.24.1",
     ),

@@ -24,7 +24,7 @@ RECORDS = (
         "pad-to-max-length",
         since="4.52.1",
         old="`pad_to_max_length=True` pads.",
-        new="It is swallowed or refused; the keyword is `padding=`.",
+        new="It is ignored or refused; the keyword is `padding=`.",
         use="`compat.encode`",
         silent=True,
     ),

@@ -88,7 +88,7 @@ RECORDS = (
         since="5.0",
         old="`Trainer` reports to every logging package that is installed.",
         new="It reports to none unless `report_to` names one.",
-        use="none: pass `report_to`",
+        use="an explicit `report_to`",
         first="4.3",
         silent=True,
     ),

@@ -1,1 +1,1 @@
-"""Fixes for model code. They go on the foreign class or module, never on transformers."""
+"""Fixes for model code. They go on the external class or module, never on transformers."""

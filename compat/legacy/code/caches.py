@@ -5,15 +5,18 @@ from __future__ import annotations
 import sys
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import Any, Iterator, MutableSequence, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, MutableSequence, Sequence
 
 from torch import Tensor
 from transformers import cache_utils
 
 from ..._kv import dynamic_cache
 from ..._kv.layer import Layer
-from ..fixes import note
-from ..foreign import is_library
+from ..external_code import is_library
+from ..fixes import mark_used
+
+if TYPE_CHECKING:
+    from transformers import Cache
 
 
 def _asked_by_library() -> bool:
@@ -23,7 +26,7 @@ def _asked_by_library() -> bool:
 class _Tensors(MutableSequence[Tensor]):
     """`key_cache` or `value_cache`, as a view of the layers."""
 
-    def __init__(self, cache: Any, name: str) -> None:
+    def __init__(self, cache: Cache, name: str) -> None:
         self._cache, self._name = cache, name
 
     def _filled(self) -> list[Any]:
@@ -51,7 +54,7 @@ class _Tensors(MutableSequence[Tensor]):
 class OldCache(cache_utils.Cache):  # type: ignore[misc]
     """Where the old meaning and the new conflict, transformers' own calls get the new."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         classes = type(self).__mro__
         is_bare = classes[classes.index(OldCache) + 1] is cache_utils.Cache and not (args or kwargs)
         if is_bare and hasattr(cache_utils, "DynamicLayer"):
@@ -64,10 +67,10 @@ class OldCache(cache_utils.Cache):  # type: ignore[misc]
         if name == "layers":  # of a subclass that never calls `__init__`
             return []
         if name in ("key_cache", "value_cache"):
-            note("cache-api")
+            mark_used("cache-api")
             return _Tensors(self, name[: -len("_cache")] + "s")
         if name in ("seen_tokens", "_seen_tokens"):
-            note("cache-api")
+            mark_used("cache-api")
             return vars(self).get("_seen_tokens") or self.get_seq_length()
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -75,14 +78,14 @@ class OldCache(cache_utils.Cache):  # type: ignore[misc]
         sizes = (getattr(layer, "max_cache_len", None) for layer in self.layers)
         return max(filter(None, sizes), default=None) or vars(self).get("max_cache_len")
 
-    def get_max_length(self, *args: Any) -> Any:
+    def get_max_length(self, *args: object) -> object:
         return super().get_max_length(*args) if _asked_by_library() else self._capacity()
 
-    def get_max_cache_shape(self, *args: Any) -> Any:
+    def get_max_cache_shape(self, *args: object) -> object:
         return super().get_max_cache_shape(*args) if _asked_by_library() else self._capacity()
 
-    def get_usable_length(self, new_seq_length: int, layer_idx: int = 0) -> Any:
-        note("cache-api")
+    def get_usable_length(self, new_seq_length: int, layer_idx: int = 0) -> object:
+        mark_used("cache-api")
         capacity, length = self._capacity(), self.get_seq_length(layer_idx)
         return length if capacity is None else min(length, capacity - new_seq_length)
 
@@ -106,8 +109,8 @@ class OldCache(cache_utils.Cache):  # type: ignore[misc]
 
 class OldDynamicCache(OldCache, cache_utils.DynamicCache):  # type: ignore[misc]
     @classmethod
-    def from_legacy_cache(cls, past_key_values: Sequence[Any] | None = None, *unused: Any) -> Any:
-        note("cache-api")
+    def from_legacy_cache(cls, past_key_values: Sequence[Any] | None = None, *unused: object) -> Cache:
+        mark_used("cache-api")
         cache = cls()
         for layer in past_key_values or ():
             cache.key_cache.append(layer[0])  # without the copy that `update` makes
@@ -117,7 +120,7 @@ class OldDynamicCache(OldCache, cache_utils.DynamicCache):  # type: ignore[misc]
 
 class OldEncoderDecoderCache(OldCache, getattr(cache_utils, "EncoderDecoderCache", cache_utils.Cache)):  # type: ignore[misc]
     @classmethod
-    def from_legacy_cache(cls, past_key_values: Sequence[Any] | None = None) -> Any:
+    def from_legacy_cache(cls, past_key_values: Sequence[Any] | None = None) -> Cache:
         layers = past_key_values or ()
         halves = ([layer[start : start + 2] for layer in layers if layer[start:]] for start in (0, 2))
         return cls(*map(OldDynamicCache.from_legacy_cache, halves))
@@ -136,7 +139,7 @@ def _old_class(plain: type) -> type:
     return known.get(plain) or type(plain.__name__, (OldCache, plain), {})
 
 
-def lend_old_methods(cache: Any, undo: ExitStack | None) -> None:
+def add_old_methods(cache: Cache, undo: ExitStack | None) -> None:
     """Change the class of a cache object: until `undo` closes, or for good."""
     if isinstance(cache, cache_utils.Cache) and is_library(type(cache).__module__):
         if not isinstance(cache, OldCache):
@@ -144,15 +147,15 @@ def lend_old_methods(cache: Any, undo: ExitStack | None) -> None:
                 undo.callback(setattr, cache, "__class__", type(cache))
             cache.__class__ = _old_class(cache.__class__)
         for half in ("self_attention_cache", "cross_attention_cache"):
-            lend_old_methods(vars(cache).get(half), undo)
+            add_old_methods(vars(cache).get(half), undo)
 
 
-def as_tuples(cache: Any) -> Any:
+def as_tuples(cache: Cache) -> Any:
     with ExitStack() as undo:
-        lend_old_methods(cache, undo)
+        add_old_methods(cache, undo)
         return cache.to_legacy_cache()
 
 
-def as_object(layers: Sequence[Any]) -> Any:
+def as_object(layers: Sequence[Any]) -> Cache:
     """Upstream's own class, from tuples or from GPT-2's stacked tensors."""
     return dynamic_cache.write([Layer(*layer) for layer in layers])

@@ -5,23 +5,29 @@ from __future__ import annotations
 import inspect
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from ..._execution.route import CACHE_KEYWORDS
-from ..fixes import note
-from ..foreign import Foreign
+from ...changes.keywords import old_spellings
+from ..external_code import ExternalCode
+from ..fixes import mark_used
+
+if TYPE_CHECKING:
+    from transformers import Cache, PreTrainedModel
+
+FIRST_CACHE_KEYWORD = old_spellings("past-keyword")[0]
 
 
 @lru_cache(maxsize=None)
-def parameters(function: Any) -> dict[str, inspect.Parameter]:
+def parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(function).parameters)
 
 
-def own_keyword(function: Any, default: str = "past_key_values") -> str:
+def own_keyword(function: Callable[..., object], default: str = "past_key_values") -> str:
     return next((name for name in CACHE_KEYWORDS if name in parameters(function)), default)
 
 
-def knows_cache_objects(model: Any) -> bool:
+def knows_cache_objects(model: PreTrainedModel) -> bool:
     """Or hands its cache to a model of upstream's, which does."""
     source = model._compat_code.source
     builds_on_upstream = any(
@@ -30,24 +36,24 @@ def knows_cache_objects(model: Any) -> bool:
     return builds_on_upstream or bool(source.words & {"Cache", "DynamicCache", "get_seq_length"})
 
 
-def in_own_form(cache: Any, model: Any, undo: ExitStack) -> Any:
-    code: Foreign = model._compat_code
-    if not hasattr(cache, "get_seq_length") or not code.takes("cache-api", "cache-legacy-converters"):
+def in_own_form(cache: Cache, model: PreTrainedModel, undo: ExitStack) -> object:
+    code: ExternalCode = model._compat_code
+    if not hasattr(cache, "get_seq_length") or not code.may_need("cache-api", "cache-legacy-converters"):
         return cache
-    from .caches import as_tuples, lend_old_methods
+    from .caches import add_old_methods, as_tuples
 
     if knows_cache_objects(model):
-        lend_old_methods(cache, undo)
+        add_old_methods(cache, undo)
         return cache
-    note("cache-api")
+    mark_used("cache-api")
     return as_tuples(cache) if cache.get_seq_length() else None
 
 
-def forward(own: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
-    """In place of a foreign `forward`."""
+def forward(own: Callable[..., Any], model: PreTrainedModel, *args: object, **kwargs: object) -> object:
+    """Wraps the external code's `forward`."""
     keyword = own_keyword(own, "")
-    if keyword and keyword != "cache" and "cache" in kwargs and model._compat_code.takes("cache-keyword"):
-        note("cache-keyword")
+    if keyword and keyword != "cache" and "cache" in kwargs and model._compat_code.may_need("cache-keyword"):
+        mark_used("cache-keyword")
         kwargs[keyword] = kwargs.pop("cache")
     if kwargs.get(keyword) is None:
         return own(model, *args, **kwargs)

@@ -5,14 +5,18 @@ from __future__ import annotations
 import copy
 import sys
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import transformers
 
 from ..._model.rope import FULL, read_rope
-from ..fixes import note
-from ..foreign import Foreign, is_library, saved_by
+from ..external_code import ExternalCode, is_library, saved_by
+from ..fixes import mark_used
 from ..patching import insert_base
+from .calling import parameters
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("is_decoder", "add_cross_attention", "tie_encoder_decoder", "torchscript", "use_bfloat16"), False),
@@ -29,7 +33,7 @@ def _generation_defaults() -> dict[str, Any]:
 
 
 class OldDefaults:
-    _compat_code: Foreign
+    _compat_code: ExternalCode
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -45,13 +49,13 @@ class OldDefaults:
                     setattr(self, name, kwargs.get(name, copy.copy(default)))
             vars(self).update({name: kwargs[name] for name in _generation_defaults() if name in kwargs})
 
-    def __getattr__(self, name: str) -> Any:
-        """transformers asks whether a config has such an attribute, and must hear that it does not."""
+    def __getattr__(self, name: str) -> object:
+        """transformers asks whether a config has such an attribute, and must find that it does not."""
         if not is_library(sys._getframe(1).f_globals.get("__name__", "")):
             # Upstream takes `gradient_checkpointing` off a config when it builds the model.
             for defaults in (_DEFAULTS, _generation_defaults(), {"gradient_checkpointing": False}):
                 if name in defaults and name != "use_cache":
-                    note("config-defaults")
+                    mark_used("config-defaults")
                     return copy.copy(defaults[name])
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -72,30 +76,28 @@ class OldRope:
             raise AttributeError("rope_parameters")
         return found[FULL]
 
-    def convert_rope_params_to_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def convert_rope_params_to_dict(self, *args: object, **kwargs: object) -> dict[str, Any]:
         kwargs.pop("ignore_keys_at_rope_validation", None)
         return kwargs
 
     def standardize_rope_params(self) -> None:
         """They are computed in the standard form."""
 
-    def validate_rope(self, *args: Any, **kwargs: Any) -> None:
+    def validate_rope(self, *args: object, **kwargs: object) -> None:
         """Old code checks its own."""
 
 
-def mend_config_class(cls: Any, code: Foreign) -> None:
+def patch_config_class(cls: type[PreTrainedConfig], code: ExternalCode) -> None:
     is_generated = is_library(getattr(vars(cls).get("__init__"), "__globals__", {}).get("__name__", ""))
     if is_generated and any("_compat_code" in vars(base) for base in cls.__bases__):
         del cls.__init__  # from 5.4 upstream writes one for a config that has none, and it would skip the parent's
-    builtin = next(base for base in cls.__mro__ if base.__module__.startswith("transformers."))
-    if code.takes("config-defaults"):
+    builtin: Any = next(base for base in cls.__mro__ if base.__module__.startswith("transformers."))
+    if code.may_need("config-defaults"):
         insert_base(cls, OldDefaults, lambda base: is_library(base.__module__))
-    if code.takes("rope") and code.source.words & {"rope_scaling", "rope_theta"}:
-        is_own = (
-            not hasattr(builtin, "rope_parameters") and "rope_parameters" not in builtin.__init__.__code__.co_varnames
-        )
+    if code.may_need("rope") and code.source.words & {"rope_scaling", "rope_theta"}:
+        is_own = not hasattr(builtin, "rope_parameters") and "rope_parameters" not in parameters(builtin.__init__)
         insert_base(cls, OldRope if is_own else OldRopeNames, lambda base: is_library(base.__module__))
-        note("rope")
+        mark_used("rope")
 
 
 class OldRopeNames:
@@ -104,7 +106,7 @@ class OldRopeNames:
     rope_parameters: dict[str, Any]
 
     @property
-    def rope_theta(self) -> Any:
+    def rope_theta(self) -> object:
         if is_library(sys._getframe(1).f_globals.get("__name__", "")) or not vars(self).get("rope_parameters"):
             raise AttributeError("rope_theta")
         return self.rope_parameters["rope_theta"]
@@ -132,21 +134,21 @@ class OldRopeNames:
 _viewed: dict[type, type] = {}
 
 
-def for_old_model(config: Any, code: Foreign) -> Any:
+def for_old_model(config: PreTrainedConfig, code: ExternalCode) -> PreTrainedConfig:
     """Old model code may take a config class of upstream's. It gets a view that answers to the old names."""
-    plain = type(config)
+    plain: type[PreTrainedConfig] = type(config)
     if "_compat_code" in dir(plain) or not isinstance(config, transformers.PretrainedConfig):
         return config
     if not code.needs("config-defaults", saved_by(config)):
         return config
     if plain not in _viewed:
         mixins = (OldDefaults, OldRopeNames) if vars(config).get("rope_parameters") else (OldDefaults,)
-        # As upstream's own, so that it is neither mended as foreign nor saved as custom code.
+        # As upstream's own, so that it is neither patched as external code nor saved as custom code.
         _viewed[plain] = type(
             plain.__name__,
             (*mixins, plain),
             {"__module__": plain.__module__, "_compat_code": code, "__init__": plain.__init__},
         )
-    view: Any = object.__new__(_viewed[plain])
+    view: PreTrainedConfig = object.__new__(_viewed[plain])
     view.__dict__ = config.__dict__
     return view

@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from ..._probes.versions import TargetReleases
 from ...errors import UnsupportedError
-from ..fixes import note
-from ..foreign import saved_by
-from ..target_release import Era
+from ..external_code import saved_by
+from ..fixes import mark_used
 from .caches import OldCache
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 
 class HybridCache(OldCache):
-    era: Era
+    target: TargetReleases
     is_compileable = False
     is_sliding: list[bool] = []  # noqa: RUF012 - hides upstream's property
     max_cache_len = 0
 
     def __init__(
         self,
-        config: Any,
+        config: PreTrainedConfig,
         max_batch_size: int | None = None,
         max_cache_len: int | None = None,
-        *unused: Any,
-        **more: Any,
+        *unused: object,
+        **more: object,
     ) -> None:
         """The batch size, device and dtype are taken from the first keys."""
         super().__init__()
-        note("hybrid-cache")
+        mark_used("hybrid-cache")
         period = getattr(config, "sliding_window_pattern", 2)
         in_turn = ["sliding" if (i + 1) % period else "full" for i in range(config.num_hidden_layers)]
         self.is_sliding = ["sliding" in kind for kind in getattr(config, "layer_types", None) or in_turn]
@@ -40,10 +43,12 @@ class HybridCache(OldCache):
         self.key_cache: list[Tensor] = []
         self.value_cache: list[Tensor] = []
         self._lengths = [0] * config.num_hidden_layers
-        # Until 4.52 a window moved on one token early, and the numbers of that time show it.
-        self._early = bool(self.era.predates("4.52", saved_by(config)))
+        # Until 4.52 a window moved on one token early, which the old results depend on.
+        self._early = bool(self.target.predates("4.52", saved_by(config)))
 
-    def update(self, keys: Tensor, values: Tensor, layer: int, *unused: Any, **more: Any) -> tuple[Tensor, Tensor]:
+    def update(
+        self, keys: Tensor, values: Tensor, layer: int, *unused: object, **more: object
+    ) -> tuple[Tensor, Tensor]:
         slides, start, count = self.is_sliding[layer], self._lengths[layer], keys.shape[2]
         size = self.sliding_window if slides else self.max_cache_len
         if start + count > self.max_cache_len or (slides and start and count > 1 and start + count >= size):
@@ -70,5 +75,5 @@ class HybridCache(OldCache):
 
 
 @lru_cache(maxsize=None)
-def hybrid_cache_for(era: Era) -> type:
-    return type("HybridCache", (HybridCache,), {"era": era, "__module__": __name__})
+def hybrid_cache_for(target: TargetReleases) -> type:
+    return type("HybridCache", (HybridCache,), {"target": target, "__module__": __name__})

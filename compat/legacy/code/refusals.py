@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ..._probes.versions import transformers_release, versions
+from ..._probes.versions import has_change, versions
+from ...changes.keywords import old_spellings
 from ...changes.records import CHANGES
 from ...errors import UnsupportedError
-from ..foreign import Foreign
+from ..external_code import ExternalCode
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 _LAYER = re.compile(r"[a-z\d](DecoderLayer|Block|Attention)$")
 # Code that calls upstream's own layers in these ways gets other numbers, and no exception.
 _OLD_CALLS = {
     "layer-returns-tensor": r"layer_outputs?\[0\]",
-    "layer-cache-keyword": r"\b(past_key_value|layer_past)=",
+    "layer-cache-keyword": rf"\b({'|'.join(old_spellings('layer-cache-keyword'))})=",
 }
 
 
-def check_can_be_mended(model: Any) -> None:
+def check_fixable(model: PreTrainedModel) -> None:
     """Once it is built, since code often imports such a layer for a setting that is not in use."""
-    code: Foreign = model._compat_code
+    code: ExternalCode = model._compat_code
     imported = {name for _, name in code.source.imports if _LAYER.search(name)}
     classes = {owner for part in model.modules() for owner in type(part).__mro__} if imported else set()
     borrowed = [
         cls.__name__ for cls in classes if cls.__name__ in imported and cls.__module__.startswith("transformers.")
     ]
     for change, pattern in _OLD_CALLS.items() if borrowed else ():
-        has_changed = CHANGES[change].holds_on(transformers_release()) and code.era.may_predate(change)
+        has_changed = has_change(CHANGES[change]) and code.target.may_predate(change)
         if has_changed and re.search(pattern, code.source.text):
             raise UnsupportedError(
                 f"{type(model).__name__} cannot be made right with {versions}. It builds on transformers' own "

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 import torch
 from torch import Tensor
 
 from ..._layers.description import describe
 from ..._model.rope import FULL, read_rope
-from ..fixes import note
+from ..fixes import mark_used
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 
 def old_table(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -19,9 +22,13 @@ def old_table(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _frequencies(
-    function: Any, config: Any = None, device: Any = None, seq_len: Any = None, **given: Any
+    function: Callable[..., Any] | None,
+    config: PreTrainedConfig | None = None,
+    device: torch.device | str | None = None,
+    seq_len: int | None = None,
+    **given: object,
 ) -> tuple[Tensor, float]:
-    note("rope")
+    mark_used("rope")
     if config is None:  # to 4.48 the sizes may come as keywords
         sizes = {"head_dim": given["dim"], "hidden_size": given["dim"], "num_attention_heads": 1}
         values = {**sizes, "rope_theta": given["base"], "max_position_embeddings": given["max_position_embeddings"]}

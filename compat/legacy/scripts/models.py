@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from importlib import import_module
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 import transformers
@@ -13,20 +13,26 @@ from ..._cache.kvcache import KVCache
 from ..._execution.outputs import cache_field
 from ..._execution.route import CACHE_KEYWORDS
 from ..._layers.native_caches import cache_length
+from ..._model.configs import first_of
 from ..._probes.loader import loader
+from ...changes.keywords import old_spellings, spellings
 from ...errors import UnsupportedError
-from ..code.calling import own_keyword, parameters
-from ..fixes import note
-from ..foreign import Foreign, Settings, is_library
+from ..code.calling import FIRST_CACHE_KEYWORD, own_keyword, parameters
+from ..external_code import ExternalCode, Settings, is_library
+from ..fixes import mark_used
 from ..patching import Patches, subclasses
 from .callers import caller
 
-# The record of the release at which each family stopped returning tuples. Llama's kin were first.
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+    from transformers.utils import ModelOutput
+
+# The record, or else the release, at which each family stopped returning tuples. Those not listed follow Llama.
 _LAST_WITH_TUPLES = {
     **dict.fromkeys(
         ("gpt2", "gpt_bigcode", "bart", "marian", "mbart", "pegasus", "bert", "roberta"), "gpt2-cache-object"
     ),
-    **dict.fromkeys(("t5", "mt5", "bloom", "falcon", "gptj", "gpt_neo", "codegen", "opt"), "layer-returns-tensor"),
+    **dict.fromkeys(("t5", "mt5", "bloom", "falcon", "gptj", "gpt_neo", "codegen", "opt"), "4.54"),
 }
 
 
@@ -45,14 +51,17 @@ def patch_models(patches: Patches, settings: Settings) -> None:
         patches.around(owner, "from_pretrained", partial(_from_pretrained, settings))
 
 
-def _from_pretrained(settings: Settings, plain: Callable[..., Any], cls: Any, *args: Any, **kwargs: Any) -> Any:
+def _from_pretrained(
+    settings: Settings, plain: Callable[..., Any], cls: type, *args: object, **kwargs: object
+) -> object:
     script = caller(settings)
     if script is None:
         return plain(cls, *args, **kwargs)
-    if "use_auth_token" in kwargs and loader().token_keyword == "token" and "old-arguments" in script.fixes:
-        note("old-arguments")
-        kwargs["token"] = kwargs.pop("use_auth_token")
-    if kwargs.get("dtype") is None and kwargs.get("torch_dtype") is None and script.needs("default-dtype"):
+    for old in kwargs.keys() & old_spellings("auth-token-keyword"):
+        if loader().token_keyword != old and "old-arguments" in script.fixes:
+            mark_used("old-arguments")
+            kwargs[loader().token_keyword] = kwargs.pop(old)
+    if first_of(kwargs, spellings("dtype")) is None and script.needs("default-dtype"):
         kwargs["dtype"] = torch.float32
     # Before 4.36 attention was eager, which alone can give its weights.
     if (
@@ -64,7 +73,9 @@ def _from_pretrained(settings: Settings, plain: Callable[..., Any], cls: Any, *a
     return plain(cls, *args, **kwargs)
 
 
-def _forward(settings: Settings, plain: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+def _forward(
+    settings: Settings, plain: Callable[..., Any], model: PreTrainedModel, *args: Any, **kwargs: Any
+) -> object:
     script = caller(settings)
     if script is None:
         return plain(model, *args, **kwargs)
@@ -73,9 +84,9 @@ def _forward(settings: Settings, plain: Callable[..., Any], model: Any, *args: A
     if keyword in names[: len(args)]:
         args, kwargs = (), {**dict(zip(names, args)), **kwargs}
     if "past-keyword" in script.fixes:
-        for old, new in (("past", keyword), ("lm_labels", "labels"), ("masked_lm_labels", "labels")):
+        for old, new in ((FIRST_CACHE_KEYWORD, keyword), *((old, "labels") for old in old_spellings("labels-keyword"))):
             if old in kwargs and old not in names and new:
-                note("past-keyword")
+                mark_used("past-keyword")
                 kwargs[new] = kwargs.pop(old)
     had_object = _take_cache(kwargs, keyword, model, script)
     if kwargs.get(keyword) is not None and model.config.model_type == "gpt2" and _keeps_last_token(script):
@@ -92,12 +103,12 @@ def _forward(settings: Settings, plain: Callable[..., Any], model: Any, *args: A
     return output.to_tuple() if wants_tuple and hasattr(output, "to_tuple") else output
 
 
-def _keeps_last_token(script: Foreign) -> bool:
+def _keeps_last_token(script: ExternalCode) -> bool:
     """As GPT-2 did on 2.9 and 2.10."""
-    return script.era.is_stated and not script.era.predates("2.9") and script.needs("tuple-caches", change="2.11")
+    return script.target.is_stated and not script.target.predates("2.9") and script.needs("tuple-caches", change="2.11")
 
 
-def _take_cache(kwargs: dict[str, Any], keyword: str, model: Any, script: Foreign) -> bool:
+def _take_cache(kwargs: dict[str, Any], keyword: str, model: PreTrainedModel, script: ExternalCode) -> bool:
     """Tuples become what the model takes. Returns whether the script passed a cache object."""
     name = next((name for name in (keyword, "past_key_values") if kwargs.get(name) is not None), None)
     if name is None or not isinstance(kwargs[name], (tuple, list)):
@@ -105,12 +116,12 @@ def _take_cache(kwargs: dict[str, Any], keyword: str, model: Any, script: Foreig
     if "tuple-caches" in script.fixes and name != "mems" and is_library(type(model).forward.__module__):
         layers = [tuple(layer) for layer in kwargs[name]]
         if layers and all(part.dim() == 4 for part in layers[0]):  # not the old layouts of Bloom or GPTBigCode
-            note("tuple-caches")
+            mark_used("tuple-caches")
             kwargs[name] = KVCache.from_tuples(layers).to_native(model)
     return False
 
 
-def _give_cache(output: Any, model: Any, script: Foreign, had_object: bool) -> None:
+def _give_cache(output: ModelOutput, model: PreTrainedModel, script: ExternalCode, had_object: bool) -> None:
     field, family = cache_field(output), model.config.model_type
     cache = output[field] if field else None
     if field is None or field == "mems" or cache is None:
@@ -121,28 +132,30 @@ def _give_cache(output: Any, model: Any, script: Foreign, had_object: bool) -> N
         is_stacked = family == "gpt2" and script.needs("tuple-caches", change="gpt2-cache-pairs")
         output[field] = tuple(torch.stack(tuple(layer)) for layer in layers) if is_stacked else layers
     elif is_object and script.needs("cache-api", change="cache-legacy-converters"):
-        import_module("..code.caches", __package__).lend_old_methods(cache, None)
+        import_module("..code.caches", __package__).add_old_methods(cache, None)
 
 
-def _generate(settings: Settings, plain: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+def _generate(
+    settings: Settings, plain: Callable[..., Any], model: PreTrainedModel, *args: object, **kwargs: object
+) -> object:
     script = caller(settings)
     if script is None:
         return plain(model, *args, **kwargs)
-    if "past" in kwargs and "past-keyword" in script.fixes:
-        note("past-keyword")
-        kwargs["past_key_values"] = kwargs.pop("past")
+    if FIRST_CACHE_KEYWORD in kwargs and "past-keyword" in script.fixes:
+        mark_used("past-keyword")
+        kwargs["past_key_values"] = kwargs.pop(FIRST_CACHE_KEYWORD)
     had_object = _take_cache(kwargs, "past_key_values", model, script)
     if (
         kwargs.get("cache_position") is not None
         and "cache-position" in script.fixes
         and hasattr(transformers, "StaticCache")
     ):
-        note("cache-position")
+        mark_used("cache-position")
         _resume(args[0] if args else kwargs.get("input_ids", kwargs.get("inputs")), kwargs)
     with Patches() as moved:
         on_config = model.config._get_generation_parameters() if "config-generation" in script.fixes else {}
         for name, value in on_config.items():
-            note("config-generation")
+            mark_used("config-generation")
             kwargs.setdefault(name, value)
         if on_config:
             moved.set(model.config, "_get_generation_parameters", dict)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from functools import partial
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Iterable
 
 import transformers
 
-from ..fixes import note
-from ..foreign import Settings
+from ..external_code import Settings
+from ..fixes import mark_used
 from ..patching import Patches
 from .callers import caller
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _RENAMED = {
     "return_attention_masks": "return_attention_mask",
@@ -44,19 +47,25 @@ def patch_tokenizers(patches: Patches, settings: Settings) -> None:
     patches.around(base, "apply_chat_template", partial(_chat, settings))
 
 
-def _encode_plus(tokenizer: Any, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
-    note("encode-plus")
+def _encode_plus(
+    tokenizer: PreTrainedTokenizerBase, text: object, text_pair: object = None, *args: object, **kwargs: object
+) -> object:
+    mark_used("encode-plus")
     return tokenizer(text, text_pair, **dict(zip(("add_special_tokens",), args)), **kwargs)
 
 
-def _batch_encode_plus(tokenizer: Any, batch_text_or_text_pairs: Any, *args: Any, **kwargs: Any) -> Any:
+def _batch_encode_plus(
+    tokenizer: PreTrainedTokenizerBase, batch_text_or_text_pairs: Iterable[Any], *args: object, **kwargs: object
+) -> object:
     texts = list(batch_text_or_text_pairs)
     in_words = kwargs.get("is_split_into_words") or kwargs.get("is_pretokenized")
     are_pairs = texts and not isinstance(texts[0], str) and not (in_words and isinstance(texts[0][0], str))
     return _encode_plus(tokenizer, *(map(list, zip(*texts)) if are_pairs else (texts, None)), *args, **kwargs)
 
 
-def _encode(settings: Settings, plain: Callable[..., Any], tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
+def _encode(
+    settings: Settings, plain: Callable[..., Any], tokenizer: PreTrainedTokenizerBase, *args: object, **kwargs: object
+) -> object:
     script = caller(settings)
     if script is None:
         return plain(tokenizer, *args, **kwargs)
@@ -68,20 +77,20 @@ def _encode(settings: Settings, plain: Callable[..., Any], tokenizer: Any, *args
     is_byte_level = tokenizer.convert_tokens_to_string(["Ġ"]) == " "
     if is_byte_level:
         is_2x = script.needs("tokenizer-options", change="3.0")
-        tidy = partial(_as_read_then, tokenizer, is_2x, bool(kwargs.pop("add_prefix_space", False)))
+        tidy = partial(_old_whitespace, tokenizer, is_2x, bool(kwargs.pop("add_prefix_space", False)))
         args = (*map(tidy, args[:2]), *args[2:])
         kwargs.update({name: tidy(kwargs[name]) for name in ("text", "text_pair") if name in kwargs})
         # GPT-2 adds an embedding for these, so a script that passes them on gets other numbers without them.
         if is_2x and "gpt2" in type(tokenizer).__name__.lower() and plain.__name__ != "encode":
             kwargs.setdefault("return_token_type_ids", True)
     if kwargs.keys() != before.keys():
-        note("tokenizer-options")
+        mark_used("tokenizer-options")
     return plain(tokenizer, *args, **kwargs)
 
 
-def _as_read_then(tokenizer: Any, is_2x: bool, adds_space: bool, text: Any) -> Any:
+def _old_whitespace(tokenizer: PreTrainedTokenizerBase, is_2x: bool, adds_space: bool, text: object) -> object:
     if isinstance(text, (list, tuple)):
-        return type(text)(_as_read_then(tokenizer, is_2x, adds_space, item) for item in text)
+        return type(text)(_old_whitespace(tokenizer, is_2x, adds_space, item) for item in text)
     if not isinstance(text, str):
         return text
     if is_2x:  # which dropped white space at the end, and before a special token
@@ -89,7 +98,9 @@ def _as_read_then(tokenizer: Any, is_2x: bool, adds_space: bool, text: Any) -> A
     return " " + text if adds_space and text[:1].strip() else text
 
 
-def _decode(settings: Settings, plain: Callable[..., Any], tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
+def _decode(
+    settings: Settings, plain: Callable[..., Any], tokenizer: PreTrainedTokenizerBase, *args: Any, **kwargs: Any
+) -> object:
     script = caller(settings)
     if script is None or not args:
         return plain(tokenizer, *args, **kwargs)
@@ -109,7 +120,9 @@ def _cleaned(text: str) -> str:
     return re.sub(r" (?=[.?!,]|n't|'m|'s|'ve|'re)", "", text.replace(" ' ", "'"))
 
 
-def _chat(settings: Settings, plain: Callable[..., Any], tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
+def _chat(
+    settings: Settings, plain: Callable[..., Any], tokenizer: PreTrainedTokenizerBase, *args: object, **kwargs: object
+) -> object:
     script = caller(settings)
     if script is not None and "return_dict" not in kwargs and script.needs("chat-tensor"):
         kwargs["return_dict"] = False

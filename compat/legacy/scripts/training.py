@@ -7,14 +7,17 @@ from functools import partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from types import MethodType, ModuleType
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from ..._keywords.call import fitted_keywords
 from ..code.calling import parameters
-from ..fixes import note
-from ..foreign import Settings
+from ..external_code import Settings
+from ..fixes import mark_used
 from ..patching import Patches
 from .callers import caller
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, Trainer
 
 _CLASSES = {
     "transformers.training_args": "TrainingArguments",
@@ -31,7 +34,9 @@ def patch_training(patches: Patches, settings: Settings) -> None:
         patches.around(vars(module)[_CLASSES[module.__name__]], "__init__", partial(_construct, settings))
 
     class Watcher(MetaPathFinder):
-        def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        def find_spec(
+            self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        ) -> ModuleSpec | None:
             spec: Any = PathFinder.find_spec(fullname, path) if fullname in _CLASSES else None
             if spec is not None:
                 run = spec.loader.exec_module
@@ -45,13 +50,15 @@ def patch_training(patches: Patches, settings: Settings) -> None:
         patches.callback(sys.meta_path.remove, watcher)
 
 
-def _construct(settings: Settings, plain: Callable[..., None], instance: Any, *args: Any, **kwargs: Any) -> None:
+def _construct(
+    settings: Settings, plain: Callable[..., None], instance: Trainer, *args: object, **kwargs: object
+) -> None:
     if caller(settings) is None:
         return plain(instance, *args, **kwargs)
     fitted = fitted_keywords(MethodType(plain, instance), args, kwargs)
     plain(instance, *args, **fitted)
     for name in kwargs.keys() - fitted.keys():
-        note("old-arguments")
+        mark_used("old-arguments")
         if not hasattr(instance, name):  # scripts read their arguments back
             setattr(instance, name, kwargs[name])
     for hook in ("compute_loss", "training_step"):
@@ -63,8 +70,10 @@ def _construct(settings: Settings, plain: Callable[..., None], instance: Any, *a
     return None
 
 
-def _without_count(method: Callable[..., Any], hook: str, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+def _without_count(
+    method: Callable[..., Any], hook: str, model: PreTrainedModel, inputs: object, *args: object, **kwargs: object
+) -> object:
     if "num_items_in_batch" in kwargs or (args and hook == "training_step"):
-        note("old-arguments")
+        mark_used("old-arguments")
     kwargs.pop("num_items_in_batch", None)
     return method(model, inputs, *(() if hook == "training_step" else args), **kwargs)

@@ -1,0 +1,59 @@
+"""One step: new tokens after those that came before. What goes into the executor, and what comes out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple
+
+from torch import Tensor, nn
+
+from .._kv.media import Media
+from .._kv.past import Past
+from .._kv.tokens import Tokens
+from .._model.rope import RopeSwitch
+from .outputs import CallOutput
+from .route import Route, Stepping
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+IGNORED_LABEL = -100
+
+
+class Job(NamedTuple):
+    """What stays the same from step to step."""
+
+    model: nn.Module  # as the caller gave it, with its wrappers
+    inner: PreTrainedModel  # the caller's model without them
+    route: Route
+    options: Mapping[str, object] = {}  # upstream's own keywords, passed on as they are
+    hidden_states: bool = False
+    attentions: bool = False
+    use_cache: bool = True
+    rollback: bool = False  # keep every token, where the model's own cache would not
+    width_limit: int | None = None  # the most columns, padding included, that the model takes in one piece
+    rope_switch: RopeSwitch | None = None
+    warn_slow: Callable[[str], None] = lambda reason: None
+    needs_clone: bool = False  # a call would leave state on the model, so each runs on a shallow clone
+
+    def rope_regime(self, length: int) -> int:
+        return 0 if self.rope_switch is None else self.rope_switch.regime(length)
+
+    def takes_single_tokens(self, past: Past) -> bool:
+        stepping = self.route.stepping
+        is_stepwise = stepping is Stepping.REPLAY or (stepping is Stepping.STEPS and past.state is not None)
+        return self.use_cache and is_stepwise
+
+
+class StepRequest(NamedTuple):
+    new: Tokens
+    labels: Tensor | None = None
+    logits_to_keep: int = 0  # only this many of the last logits are needed; 0 for all
+    media: Media | None = None
+    past_regime: int | None = None  # the RoPE regime of the past's keys; None if it follows from their length
+    donated: bool = False  # the past's list of layers may be emptied
+
+
+class StepResult(NamedTuple):
+    output: CallOutput
+    past: Past
+    route: Route  # the one that was taken
