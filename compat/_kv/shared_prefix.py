@@ -30,7 +30,7 @@ class SharedPrefixLayer:
     def joined(self) -> Layer:
         held = self._held
         if not isinstance(held, Layer):
-            with torch.inference_mode(False):  # a first read in inference mode must not restrict later uses
+            with torch.inference_mode(False):  # a read in inference mode must not restrict later uses
                 parts = [torch.cat([prefix.expand(len(ends), -1, -1, -1), ends], 2) for prefix, ends in held]
             held = self._held = Layer(*parts)
         return held
@@ -58,7 +58,7 @@ def defer_copies(native: Cache) -> list[Any]:
 
 
 def deferred(changed: list[Any], returned: Cache, length: int) -> SharedPrefixLayers | None:
-    """The layers of the cache that the model returned, if each of them holds `length` tokens and still shares its prefix."""
+    """The returned cache's layers, if each holds `length` tokens and still shares its prefix."""
     shared_forms = [layer.shared_form() for layer in changed if hasattr(layer, "shared_form")]
     is_whole = len(shared_forms) == len(changed) and getattr(returned, "layers", None) == changed
     return (

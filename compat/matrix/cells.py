@@ -15,7 +15,7 @@ _COMPANIONS = (
     ("torch", "<1.10", "numpy<1.24"),
     ("torch", "<2.3", "numpy<2"),
     ("transformers", "<4.23", "six"),
-    ("transformers", ">=4.1,<4.6", "setuptools"),
+    ("transformers", ">=4.1,<4.6", "setuptools<81"),
     ("transformers", ">=4.3,<4.6", "packaging<22"),
     ("transformers", ">=4.16,<4.18", "tokenizers<0.13"),
     ("transformers", "<4", "protobuf<3.21"),

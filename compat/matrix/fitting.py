@@ -38,6 +38,9 @@ _PYTHONS_OF_TORCH = {
 # The oldest torch that a release can be imported with, and the oldest that it declares.
 _TORCH_NEEDED = {"0": "1.4", "4.51": "2.1", "4.56": "2.2", "5.1": "2.4", "5.15": "2.5", "5.20": "2.6"}
 _TORCH_DECLARED = {"0": "1.4", "4.23": "1.7", "4.28": "1.9", "4.33": "1.10", "4.37": "1.11", "4.48": "2.0"}
+# The torch on which all of a release imports. 3.5 and 4.0 need a constant that torch 1.8 removed. Until 5.23, DeBERTa
+# and other models need `torch.jit.script`, which 2.16 removed.
+_TORCH_IMPORTED_WITH = {"0": "<2.16", "3.5": "<1.8", "4.1": "<2.16", "5.23": ""}
 
 
 class VersionPreferences(NamedTuple):
@@ -69,13 +72,14 @@ def fit(
 def pairs(
     releases: list[Version], torch: Version | None, python: Version | None, declared: bool = False
 ) -> Iterator[tuple[Version, Version]]:
-    """Those that fit, newest first. A given torch may be older than a release declares, unless `declared`."""
+    """Those that fit, the best first. A given torch may be older than a release declares, unless `declared`."""
     tables = (_TORCH_NEEDED,) if torch and not declared else (_TORCH_NEEDED, _TORCH_DECLARED)
     floor = max(Version(_row(table, release)) for release in releases for table in tables)
     ranges = {_row(_PYTHONS_OF_TRANSFORMERS, release) for release in releases}
     pythons = [each for each in ([python] if python else _PYTHONS) if all(is_in(each, known) for known in ranges)]
     builds = [each for each in ([torch] if torch else reversed(recorded_releases("torch"))) if each >= floor]
-    for build in builds:
+    caps = ",".join({_row(_TORCH_IMPORTED_WITH, release) for release in releases})
+    for build in sorted(builds, key=lambda build: not is_in(build, caps)):
         yield from ((build, each) for each in pythons if is_in(each, _row(_PYTHONS_OF_TORCH, build)))
 
 

@@ -29,7 +29,8 @@ def tiny_families() -> list[str]:
     Returns:
         Their names, such as "gpt2".
     """
-    return [family for family, (name, _) in FAMILIES.items() if hasattr(transformers, name)]
+    exported = set(dir(transformers))  # `hasattr` would import each model, and one that fails would hide them all
+    return [family for family, (name, _) in FAMILIES.items() if name in exported]
 
 
 def tiny_model(family: str, model_class: type[PreTrainedModel] | None = None, **settings: object) -> PreTrainedModel:

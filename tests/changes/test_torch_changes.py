@@ -55,3 +55,8 @@ def test_weights_only(folder):
     except pickle.UnpicklingError:
         return True
     return False
+
+
+@shows("jit-script")
+def test_jit_script():
+    return not hasattr(torch.jit, "script")

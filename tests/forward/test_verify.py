@@ -50,12 +50,11 @@ def test_a_release_whose_own_forward_sees_past_the_window_is_reported():
     assert compat.verify(model).checks[-1].ok == keeps_window
 
 
-@pytest.mark.skipif(tiny.released(before="4.43"), reason="Gemma 2 cannot be built with SDPA yet")
+@pytest.mark.skipif(not tiny.released("4.43", "5.21"), reason="only these releases build Gemma 2 with SDPA")
 def test_sdpa_that_differs_from_eager_attention_is_reported():
     models = [tiny.build("gemma2", attn_implementation=kind, attn_logit_softcapping=1.0) for kind in ("sdpa", "eager")]
-    agree = torch.allclose(*(oracle.logits(model, IDS) for model in models), atol=1e-4)
-    assert agree == tiny.released("5.21")
-    assert [compat.verify(model).checks[-1].ok for model in models] == [agree, True]
+    assert not torch.allclose(*(oracle.logits(model, IDS) for model in models), atol=1e-4)
+    assert [compat.verify(model).checks[-1].ok for model in models] == [False, True]
 
 
 @needs_hub

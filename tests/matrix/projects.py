@@ -1,4 +1,4 @@
-"""A project in a temporary folder, with an index of stand-in wheels: for tests of what gets installed and run."""
+"""A project in a temporary folder, with an index of fake wheels: for tests of what gets installed and run."""
 
 import os
 import subprocess
@@ -21,7 +21,7 @@ class Project:
         self.folder, self.index = folder, folder / "index"
         self.index.mkdir(parents=True)
         (folder / "uv.toml").write_text('no-index = true\nfind-links = ["index"]\n')
-        self.offer("torch", "2.13.0")
+        self.offer("torch", "2.13.0", "2.15.0", "2.16.0")
         self.offer("packaging", "99.0")
         self.offer("transformers", "5.0.0", "5.1.0", "5.2.0")
 

@@ -35,7 +35,7 @@ def releases(matrix):
 def test_versions_are_read_as_typed(read, encoding):
     text = "cells:\r\n  - transformers: 4.30\r\n  - {transformers: v5.0, torch: 2.10, python: 3.10, optional: Yes}\r\n"
     matrix = read(text, encoding)
-    assert versions(matrix) == [("4.30.2", "2.13.0", "3.11"), ("5.0.0", "2.10.0", "3.10")]
+    assert versions(matrix) == [("4.30.2", "2.15.0", "3.11"), ("5.0.0", "2.10.0", "3.10")]
     assert [cell.optional for cell in matrix.cells] == [False, True]
     assert (matrix.install, matrix.run) == ((".",), ("pytest",))
 
@@ -46,7 +46,7 @@ def test_short_forms(read):
         "  - &old {transformers: ==4.30.*, torch: 1.12}\n  - {<<: *old, transformers: [4.28.0, 4.29], os: windows}"
     )
     assert [cell[:2] for cell in matrix.cells] == [
-        ("4.46.3", "2.13.0"),
+        ("4.46.3", "2.15.0"),
         *((r, "1.12.1") for r in ("4.30.2", "4.28.0", "4.29.2")),
     ]
     assert (matrix.install, matrix.run) == (("-r", "needs.txt", "peft >= 0.1"), ("pytest", "-k", "a and b"))
@@ -69,9 +69,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("cells:\n  - transformers: 9.0", "line 2: .*Did you mean 5.27.1"),
         ("cells:\n  - transformers: 2.5", "line 2: .*older than 2.8.0"),
         ("cells:\n  - transformers: 4.30\n    torch: 1.14", "line 3: There is no torch 1.14.*Did you mean 1.13.1"),
-        ("cells:\n  - {transformers: 5.20, torch: 2.4}", "line 2: .*needs torch 2.6 or later.*Try torch: 2.13.0"),
+        ("cells:\n  - {transformers: 5.20, torch: 2.4}", "line 2: .*needs torch 2.6 or later.*Try torch: 2.15.0"),
         ("cells:\n  - {transformers: 5.0, python: 3.8}", "line 2: .*needs Python >=3.10, not 3.8"),
-        ("cells:\n  - {transformers: 2.8, torch: 2.13}", "line 2: torch 2.13.0 needs Python.*Try torch: 1.7.1"),
+        ("cells:\n  - {transformers: 2.8, torch: 2.13}", "line 2: torch 2.13.0 needs Python.*Try torch: 2.4.1"),
         ("cells:\n  - transformers: '>=4.58,<5'", "line 2: no release"),
         ("cells:\n  - transformers: >=4.45", "line 2: .*in quotes"),
         ("cells:\n  - {transformers: '>4', pick: minor}", "Did you mean 'minors'"),
@@ -120,10 +120,33 @@ def test_picking_by_changes_lies_on_each_side_of_every_record(read, floor):
         assert sides(map(Version, releases(picked))) == sides(offered), change.id
 
 
-def test_two_builds_of_torch_serve_every_release(read):
+def test_an_open_choice_gets_the_newest_torch_and_python_that_fit(read):
     cells = read("cells: [{transformers: '>=2.8', pick: all}]").cells
     assert len(cells) == len(recorded_releases("transformers"))
-    assert {(cell.torch, cell.python) for cell in cells} == {("1.7.1", "3.8"), ("2.13.0", "3.11")}
+    firsts = {cell[1:3]: cell.minor for cell in reversed(cells)}
+    assert {minor: pair for pair, minor in firsts.items()} == {
+        "2.8": ("2.4.1", "3.8"),
+        "3.5": ("1.7.1", "3.8"),
+        "4.0": ("1.7.1", "3.9"),
+        "4.1": ("2.8.0", "3.9"),
+        "4.16": ("2.14.1", "3.10"),
+        "4.23": ("2.15.0", "3.11"),
+        "4.34": ("2.15.0", "3.12"),
+        "4.45": ("2.15.0", "3.13"),
+        "4.47": ("2.15.0", "3.15"),
+        "5.23": ("2.16.0", "3.15"),
+    }
+    assert versions(read("cells: [{transformers: 5.27.1, torch: 2.13}, {transformers: 5.27.1, python: 3.12}]")) == [
+        ("5.27.1", "2.13.0", "3.14"),
+        ("5.27.1", "2.16.0", "3.12"),
+    ]
+
+
+def test_a_project_that_needs_the_newest_python_and_torch_gets_them(read, project):
+    (project.folder / "pyproject.toml").write_text(
+        '[project]\nrequires-python = ">=3.15"\ndependencies = ["torch>=2.16"]'
+    )
+    assert versions(read("cells: [4.57]")) == [("4.57.6", "2.16.0", "3.15")]
 
 
 def test_ranges_of_both_leave_out_impossible_pairs(read):
@@ -135,7 +158,7 @@ def test_the_projects_own_ranges_steer_the_fit(read, project):
     (project.folder / "pyproject.toml").write_text(
         '[project]\nrequires-python = ">=3.12"\ndependencies = ["torch<2.7"]'
     )
-    assert versions(read("cells: [4.57, 3.5]")) == [("4.57.6", "2.6.0", "3.12"), ("3.5.1", "1.7.1", "3.8")]
+    assert versions(read("cells: [4.57, 3.5]")) == [("4.57.6", "2.6.0", "3.13"), ("3.5.1", "1.7.1", "3.8")]
 
 
 def test_later_releases_come_from_the_index(read, project):
@@ -148,7 +171,7 @@ def test_later_releases_come_from_the_index(read, project):
     assert not matrix.cells[2].optional
 
 
-def test_a_yanked_release_is_left_out_and_a_later_python_is_found(read, project):
+def test_a_yanked_release_is_left_out(read, project):
     project.offer("transformers", "5.28.0", "5.28.1")
     page = project.folder / "simple" / "transformers" / "index.html"
     page.parent.mkdir(parents=True)
@@ -159,7 +182,7 @@ def test_a_yanked_release_is_left_out_and_a_later_python_is_found(read, project)
     ]
     page.write_text("".join(links))
     (project.folder / "uv.toml").write_text(f'index-url = "{page.parents[1].as_uri()}"')
-    assert versions(read("cells: [latest]")) == [("5.28.0", "2.13.0", "3.12")]
+    assert versions(read("cells: [latest]")) == [("5.28.0", "2.16.0", "3.15")]
 
 
 def test_git_refs(read):
@@ -173,8 +196,8 @@ def test_list_needs_no_index_and_no_heavy_import(project):
     project.write("4.30", "5.27.1", "{transformers: '>=4.56,<5', pick: ends}")
     listed = json.loads(project.call("list", "--json").stdout)
     assert [cell["transformers"] for cell in listed] == ["4.30.2", "5.27.1", "4.56.0", "4.57.6"]
-    assert listed[0]["id"] == "transformers-4.30.2-torch-2.13.0-py3.11"
-    assert "5.27.1        2.13.0  3.11" in project.call("list").stdout
+    assert listed[0]["id"] == "transformers-4.30.2-torch-2.15.0-py3.11"
+    assert "5.27.1        2.16.0  3.15" in project.call("list").stdout
     script = "import sys, compat.cli as c; c.main(['matrix', 'list']); assert not {'torch', 'nox'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
@@ -193,4 +216,4 @@ def test_only_and_shard(project):
 
 def test_this_projects_cells_span_the_supported_releases():
     cells = read_matrix(ROOT / "matrix.yaml").cells
-    assert (cells[0][:3], cells[-1][:2]) == (("2.8.0", "1.4.0", "3.8"), ("5.27.1", "2.16.0"))
+    assert (cells[0][:3], cells[-1][:3]) == (("2.8.0", "1.4.0", "3.8"), ("5.27.1", "2.16.0", "3.15"))

@@ -46,7 +46,7 @@ def test_the_workflow_fans_out_and_takes_no_value_into_a_script(project):
     (project.folder / "matrix.yaml").write_text("os: [linux, macos]\ncells: [5.0, {transformers: 3.5, os: linux}]")
     jobs = json.loads(project.call("list", "--github").stdout)["include"]
     assert [(job["python"], job["os"]) for job in jobs] == [
-        ("3.11", "ubuntu-latest"),
-        ("3.11", "macos-latest"),
+        ("3.15", "ubuntu-latest"),
+        ("3.15", "macos-latest"),
         ("3.8", "ubuntu-latest"),
     ]

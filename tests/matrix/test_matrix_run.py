@@ -169,7 +169,7 @@ def test_bisect_takes_few_installs_and_steps_over_what_does_not_install(offered)
     done = bisected(offered, "--good", "5.0", "--bad", "5.27.1")
     assert done.stdout.startswith("First bad release: 5.14.1\nLast good release: 5.14.0\n"), done.stderr
     assert done.stderr.count("transformers-5") <= 2 + 6 + 1
-    assert "5.13.1-torch-2.13.0-py3.11: could not install" in done.stderr
+    assert "5.13.1-torch-2.15.0-py3.15: could not install" in done.stderr
 
 
 def test_bisect_says_what_it_could_not_try_and_what_changed(offered):

@@ -1,5 +1,7 @@
 """A release that does not exist yet, made of the installed one: compat must take it as it is."""
 
+import sys
+
 import oracle
 import pytest
 import tiny
@@ -51,8 +53,10 @@ KEYWORD = "cache" if tiny.released("5.24") else "past_key_values"
 
 @pytest.fixture
 def model(monkeypatch):
-    monkeypatch.setattr(transformers, "__version__", "next-spring")
-    return tiny.build("llama", NextLlama)
+    built = tiny.build("llama", NextLlama)
+    # Some of upstream's modules put a new object in `sys.modules` when they are imported.
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "next-spring")
+    return built
 
 
 @torch.no_grad()

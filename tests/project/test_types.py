@@ -25,9 +25,10 @@ compat.froward
 """
 
 
-def test_results_are_inferred_and_mistakes_found(monkeypatch):
+def test_results_are_inferred_and_mistakes_found(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
-    report, _, _ = api.run(["--no-error-summary", "-c", USE])
+    (tmp_path / "use.py").write_text(USE)
+    report, _, _ = api.run(["--no-error-summary", str(tmp_path / "use.py")])
     assert [line.split()[-1] for line in report.splitlines()] == ["[arg-type]", "[attr-defined]"], report
 
 

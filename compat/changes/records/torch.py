@@ -68,4 +68,12 @@ RECORDS = (
         use="`compat.torch.load`",
         package="torch",
     ),
+    Change(
+        "jit-script",
+        since="2.16",
+        old="`torch.jit.script` compiles a function.",
+        new="It is gone, so DeBERTa, GPTBigCode and a few other models of transformers before 5.23 cannot be imported.",
+        use="transformers 5.23 or later, or an earlier torch",
+        package="torch",
+    ),
 )

@@ -8,11 +8,13 @@ from functools import wraps
 from typing import Callable
 
 from ..._keywords.call import call
+from ...changes.keywords import old_spellings
 from ...errors import UnsupportedError
 from ..external_code import ExternalCode, saved_by
 from ..fixes import mark_used
 
-_OLD_ORDER = ("config", "input_embeds", "attention_mask", "cache_position", "past_key_values", "position_ids")
+_OLD_EMBEDS = old_spellings("mask-builder-embeds")[0]
+_OLD_ORDER = ("config", _OLD_EMBEDS, "attention_mask", "cache_position", "past_key_values", "position_ids")
 
 
 def old_builder(builder: Callable[..., object], code: ExternalCode) -> Callable[..., object]:
@@ -22,7 +24,7 @@ def old_builder(builder: Callable[..., object], code: ExternalCode) -> Callable[
     def build(*args: object, **kwargs: object) -> object:
         if is_causal and "cache_position" in code.source.words:
             args, kwargs = args[len(_OLD_ORDER) :], {**dict(zip(_OLD_ORDER, args)), **kwargs}
-        if kwargs.keys() & {"input_embeds", "cache_position"}:
+        if kwargs.keys() & {_OLD_EMBEDS, "cache_position"}:
             mark_used("mask-builders")
         return call(builder, *args, **kwargs)
 
