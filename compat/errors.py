@@ -17,6 +17,10 @@ class UnsupportedError(CompatError):
     """This release or this model cannot do what was asked."""
 
 
+class NotFoundError(InputError, OSError):
+    """A checkpoint, file or folder does not exist. Upstream raises an `OSError` for that."""
+
+
 class UnsafePickleError(InputError, UnsupportedError):
     """This torch cannot read a pickle safely, and no argument says that the file is trusted."""
 

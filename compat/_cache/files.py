@@ -19,7 +19,7 @@ from .._kv.storage import from_bfloat16_bits
 from .._kv.tokens import Tokens, if_padded
 from .._probes.installation import hub_package
 from .._probes.versions import versions
-from ..errors import InputError, UnsupportedError
+from ..errors import InputError, NotFoundError, UnsupportedError
 from .importing import as_layer, common_shape
 from .metadata import CacheMetadata
 from .serialization import Unserializable, as_dtype, deserialize, serialize
@@ -42,7 +42,7 @@ _STORABLE = (
 
 
 def save(path: str | os.PathLike[str], past: Past, metadata: CacheMetadata, model_id: str | None) -> None:
-    hub_package("safetensors")
+    safetensors = hub_package("safetensors")
     from safetensors.numpy import save_file
 
     tensors = _named("tokens", past.tokens.fields, mask=past.tokens.full_mask(past.device))
@@ -72,13 +72,18 @@ def save(path: str | os.PathLike[str], past: Past, metadata: CacheMetadata, mode
 
     target = Path(os.path.realpath(os.path.expanduser(path)))
     if not target.parent.is_dir() or target.is_dir():
-        raise InputError(f"Cannot save to {path}: it must name a file in a folder that exists.")
+        raise NotFoundError(f"Cannot save to {path}: it must name a file in a folder that exists.")
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode  # what the umask allows; safetensors makes a file that only its owner can read
         save_file(arrays, str(partial), header)
+        partial.chmod(mode)
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(target)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"Cannot save to {path}: {error}") from error
     finally:
         partial.unlink(missing_ok=True)
 
@@ -86,7 +91,7 @@ def save(path: str | os.PathLike[str], past: Past, metadata: CacheMetadata, mode
 def load(path: str | os.PathLike[str], model_id: str | None) -> tuple[Past, CacheMetadata]:
     safetensors, file = hub_package("safetensors"), os.path.expanduser(path)
     if not os.path.isfile(file):
-        raise InputError(f"{path} is not a file.")
+        raise NotFoundError(f"{path} is not a file.")
     try:
         # safetensors checks the header against the size of the file before it reads a tensor.
         with safetensors.safe_open(file, framework="np") as opened:

@@ -331,6 +331,7 @@ class KVCache:
 
         Raises:
             InputError: `path` is a folder, or its folder does not exist.
+            OSError: The write failed. A file that was there is left as it was.
             UnsupportedError: safetensors is missing, or the state cannot be stored and the tokens are unknown.
         """
         files.save(path, self._past, self._metadata, model_id)

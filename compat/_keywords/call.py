@@ -77,7 +77,8 @@ def _own_spelling(name: str, target: Target) -> str:
     spellings, signature = INTERCHANGEABLE[name], target.signature
     if _is_loading(signature) and spellings[0] in ("dtype", "token"):
         return (loader().dtype_keyword if spellings[0] == "dtype" else loader().token_keyword) or name
-    return next((spelling for spelling in spellings if spelling in signature.keywords), name)
+    # An override that names one spelling would not pass another on in its place.
+    return next((spelling for level in signature.levels for spelling in spellings if spelling in level), name)
 
 
 def _is_loading(signature: Signature) -> bool:

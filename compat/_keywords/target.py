@@ -36,7 +36,7 @@ def target_of(function: object) -> Target:
         signature = _signature(*overrides(type(module), "forward"))
         patched = vars(module).get("forward")
         if patched is not None:
-            signature = _signature(getattr(patched, "__func__", None), *overrides(type(module), "forward"))
+            signature = _with_patch(signature, patched)
         if name in _GENERATING:
             return Target(signature._replace(name=name, positional=(), is_open=True), module, is_generating=True)
         return Target(signature, module)
@@ -51,6 +51,23 @@ def target_of(function: object) -> Target:
     if inspect.isfunction(function):
         return Target(_signature(function, is_bound=False), None)
     return Target(_signature(*overrides(type(function), "__call__")), None)
+
+
+def _with_patch(signature: Signature, patched: Function) -> Signature:
+    """A `forward` on the instance, such as a bound method, a closure or accelerate's wrapper of the class's own."""
+    own = read_signature(getattr(patched, "__func__", patched), is_bound=inspect.ismethod(patched))
+    if own.receiver is None or own.receiver is signature.receiver:
+        return signature
+    if not own.is_open:
+        return own
+    outer = own if own.keywords else signature
+    return signature._replace(
+        name=own.name,
+        levels=own.levels + signature.levels,
+        keywords=own.keywords | signature.keywords,
+        positional=outer.positional,
+        required=outer.required,
+    )
 
 
 @lru_cache(maxsize=1024)

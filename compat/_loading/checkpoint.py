@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from .._probes.installation import hub_package
-from ..errors import InputError, UnsupportedError
+from .._probes.loader import loader
+from ..errors import InputError, NotFoundError, UnsupportedError
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "force_download", "local_files_only", "proxies")
 _TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes", "*.jinja"]
@@ -35,9 +36,12 @@ class Checkpoint:
         self.subfolder: str = options.pop("subfolder", None) or ""
         self.hub_options = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
         self.is_folder = os.path.isdir(self.name)
+        self._downloaded: dict[str, Path | None] = {}
+        if not self.is_folder and loader().cache_dir and not self.hub_options.get("cache_dir"):
+            self.hub_options["cache_dir"] = loader().cache_dir
         is_path = not isinstance(name_or_folder, str) or os.path.isabs(self.name) or self.name.startswith(".")
         if not self.is_folder and (is_path or os.path.exists(self.name)):
-            raise InputError(f"{self.name} is not a folder. Pass the folder that holds config.json, or a Hub name.")
+            raise NotFoundError(f"{self.name} is not a folder. Pass the folder that holds config.json, or a Hub name.")
         self._pin_commit()
 
     def _pin_commit(self) -> None:
@@ -49,7 +53,9 @@ class Checkpoint:
             self.hub_options.update({"revision": commit} if commit else {})
 
     def upstream_options(self, token_keyword: str) -> dict[str, Any]:
+        """Without `force_download`: `file` has already forced that, and upstream would download everything again."""
         options = {token_keyword if name == "token" else name: value for name, value in self.hub_options.items()}
+        options.pop("force_download", None)
         return {**options, "subfolder": self.subfolder} if self.subfolder else options
 
     def file(self, name: str) -> Path | None:
@@ -57,6 +63,11 @@ class Checkpoint:
         if self.is_folder:
             path = Path(self.name, self.subfolder, name)
             return path if path.is_file() else None
+        if name not in self._downloaded:
+            self._downloaded[name] = self._download(name)
+        return self._downloaded[name]
+
+    def _download(self, name: str) -> Path | None:
         hub = _hub()
         errors = import_module("huggingface_hub.utils")
         try:
@@ -64,7 +75,9 @@ class Checkpoint:
         except errors.EntryNotFoundError:  # offline, this also stands for a file that is not in the cache
             return None
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
-            raise InputError(f"{self.name!r} is neither a folder nor a Hub model that you can read: {error}") from error
+            raise NotFoundError(
+                f"{self.name!r} is neither a folder nor a Hub model that you can read: {error}"
+            ) from error
         # Every later file comes from the same commit, so what was checked is what gets loaded, with no more requests.
         self.hub_options["revision"] = path.parents[len(Path(self.subfolder, name).parts) - 1].name
         return path
@@ -81,4 +94,5 @@ class Checkpoint:
         if not self.is_folder:
             patterns = [os.path.join(self.subfolder, pattern) for pattern in _TOKENIZER_FILES + ["*.py"] * with_code]
             root = _hub().snapshot_download(root, allow_patterns=patterns, **self.hub_options)
+            self.hub_options.pop("force_download", None)
         return os.path.join(root, self.subfolder)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import os
 import tempfile
-from typing import TYPE_CHECKING, Any, Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Union
 
 import torch
 import transformers
@@ -14,13 +16,14 @@ from .._model import configs
 from .._probes.loader import loader, takes_weights_in_memory
 from .._probes.versions import reads_pickles_safely, versions
 from ..changes.keywords import old_spellings
-from ..errors import InputError, UnsupportedError
+from ..errors import InputError, NotFoundError, UnsupportedError
 from ..torch.serialization import refuse_pickle
 from . import tasks
 from .checkpoint import Checkpoint
 from .config import translated
 from .load_checks import check_loaded_intact, is_from_old_code, old_code_error
 from .missing_weights import fill_missing_weights, tie_absent
+from .other_formats import ADAPTER_CONFIG, load_adapter, load_gguf
 from .trust import check_runnable
 from .weights import StoredWeights, is_pickle, weight_files
 
@@ -30,12 +33,14 @@ if TYPE_CHECKING:
 # SDPA is the default on some releases where it ignores these: Gemma 2's cap to 5.20, GPT-2's scales to 5.3.
 _BEYOND_SDPA = {"attn_logit_softcapping": None, "scale_attn_by_inverse_layer_idx": False, "scale_attn_weights": True}
 
+DType = Union[torch.dtype, str]
+
 
 def load_model(
     name_or_folder: str | os.PathLike[str],
     *,
     task: str | None = None,
-    dtype: torch.dtype | str | None = None,
+    dtype: DType | Mapping[str, DType] | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
     **kwargs: Any,
@@ -43,18 +48,19 @@ def load_model(
     """Load a checkpoint that any release saved, so that it gives the logits that it gave there.
 
     Args:
-        name_or_folder: A name on the Hub, or a folder.
+        name_or_folder: A name on the Hub, or a folder. It may hold a PEFT adapter, whose base model is loaded with it.
         task: The head, such as "text-generation". By default the checkpoint's own.
-        dtype: A torch dtype or its name. By default the checkpoint's own.
+        dtype: A torch dtype, its name, or a dict of those by sub-model. By default the checkpoint's own.
         trust_remote_code: Run code that comes with the checkpoint.
-        allow_pickle: Read a pickle on a torch before 2.6, where it can run any code.
+        allow_pickle: Read a pickle on a torch before 2.10, where it can run any code.
         **kwargs: Those of `from_pretrained`, in their newest spelling.
 
     Returns:
         The model, in evaluation mode.
 
     Raises:
-        InputError: The checkpoint is not found, lacks weights, or needs a trust that was not given.
+        InputError: The checkpoint is not found (this is also an `OSError`), lacks weights,
+            or needs a trust that was not given.
         UnsupportedError: This release lacks the model, or would ignore one of its settings.
     """
     kwargs.update(task=task, dtype=dtype, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
@@ -71,23 +77,34 @@ def load_with(
     default_dtype: Callable[[Any], str | None],
     *,
     task: str | None = None,
-    dtype: torch.dtype | str | None = None,
+    dtype: DType | Mapping[str, DType] | None = None,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
     **kwargs: Any,
 ) -> PreTrainedModel:
     """`default_dtype` may choose one from the config, in place of the checkpoint's own."""
     checkpoint = Checkpoint(name_or_folder, kwargs)
-    saved = checkpoint.json("config.json")
-    if saved is None:
-        raise InputError(
-            f"{checkpoint.name} has no config.json, or it is not in the cache and the Hub is out of reach."
-        )
-    check_runnable(checkpoint, saved, trust_remote_code)
     for old in old_spellings("dtype-setting"):
         dtype = kwargs.pop(old, None) if dtype is None else dtype
-    wanted_dtype = _as_dtype(dtype)
-    files = weight_files(checkpoint, kwargs.get("variant"), kwargs.get("use_safetensors"))
+    wanted_dtype = (
+        {part: _as_dtype(each) or each for part, each in dtype.items()}
+        if isinstance(dtype, Mapping)
+        else _as_dtype(dtype)
+    )
+    if kwargs.get("gguf_file"):
+        return load_gguf(checkpoint, task, wanted_dtype, kwargs)
+    config_source, saved = _saved_config(checkpoint, kwargs)
+    if saved is None and checkpoint.file(ADAPTER_CONFIG):
+        load_base = partial(load_with, default_dtype=default_dtype, allow_pickle=allow_pickle)
+        kwargs.update(task=task, dtype=dtype, trust_remote_code=trust_remote_code)
+        return load_adapter(checkpoint, load_base, allow_pickle, kwargs)
+    if saved is None:
+        raise NotFoundError(
+            f"{config_source.name} has no config.json, or it is not in the cache and the Hub is out of reach."
+        )
+    check_runnable(checkpoint, saved, trust_remote_code)
+    named_weights = saved.get("transformers_weights")
+    files = weight_files(checkpoint, named_weights, kwargs.get("variant"), kwargs.get("use_safetensors"))
     pickles = [name for name in files if is_pickle(name)]
     is_unsafe = not reads_pickles_safely() or kwargs.get("weights_only") is False
     if is_unsafe and not allow_pickle:
@@ -97,7 +114,10 @@ def load_with(
             raise refuse_pickle(f"{(pickles or adapter)[0]} of {checkpoint.name}")
 
     remote = {"trust_remote_code": trust_remote_code} if loader().downloads else {}
-    config = _config(checkpoint, saved, remote, kwargs)
+    config = _config(config_source, saved, remote, kwargs)
+    if config_source is not checkpoint and "config" not in kwargs:
+        _take_overrides(config, kwargs)
+        kwargs["config"] = config
     own_dtype = (None if dtype else default_dtype(config)) or configs.saved_dtype(saved)
     wanted_dtype = wanted_dtype or _as_dtype(own_dtype)
     model_class = tasks.model_class(task, config, trust_remote_code)
@@ -110,7 +130,10 @@ def load_with(
         kwargs.update({"attn_implementation": "eager", **kwargs} if hasattr(config, "_attn_implementation") else {})
     stored = StoredWeights(checkpoint, files)
     wants_info = kwargs.pop("output_loading_info", False)
-    if loader().downloads and not (pickles and not reads_pickles_safely() and loader().refuses_pickles):
+    if checkpoint.hub_options.get("force_download"):
+        stored.download()
+    finds_weights = loader().downloads and (loader().reads_named_weights or not named_weights)
+    if finds_weights and not (pickles and loader().refuses_pickles):
         kwargs.update(checkpoint.upstream_options(loader().token_keyword))
         kwargs[loader().dtype_keyword or ""] = wanted_dtype or "auto"
         model, info = model_class.from_pretrained(checkpoint.name, output_loading_info=True, **kwargs)
@@ -129,6 +152,19 @@ def load_with(
         settings = checkpoint.json("generation_config.json") or {}
         vars(model.config).update({name: value for name, value in settings.items() if name[0] != "_"})
     return (model, info) if wants_info else model
+
+
+def _saved_config(checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Checkpoint, dict[str, Any] | None]:
+    """Where the config lies, and its entries. `config=` may be an object, a folder, a file or a name on the Hub."""
+    given = options.get("config")
+    if not isinstance(given, (str, os.PathLike)):
+        return checkpoint, checkpoint.json("config.json") or (given and given.to_dict())
+    del options["config"]
+    if os.path.isfile(given):
+        source = Checkpoint(Path(given).absolute().parent, {})
+        return source, source.json(Path(given).name)
+    source = Checkpoint(given, {name: value for name, value in checkpoint.hub_options.items() if name != "revision"})
+    return source, source.json("config.json")
 
 
 def _config(
@@ -176,7 +212,7 @@ def _from_weights(
     model_class: type[PreTrainedModel],
     config: PreTrainedConfig,
     weights: dict[str, torch.Tensor],
-    dtype: torch.dtype | None,
+    dtype: torch.dtype | dict[str, DType] | None,
     options: dict[str, Any],
 ) -> tuple[Any, Any]:
     for name in ("config", "variant", "use_safetensors", "weights_only"):

@@ -39,6 +39,8 @@ def load_tokenizer(
         UnsupportedError: The tokenizer needs something that the installed `tokenizers` lacks.
     """
     checkpoint = Checkpoint(name_or_folder, kwargs)
+    if checkpoint.hub_options.get("force_download"):
+        checkpoint.tokenizer_folder(with_code=trust_remote_code)
     if not loader().downloads:
         saved = checkpoint.json("config.json")
         if saved is not None:

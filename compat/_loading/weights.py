@@ -10,13 +10,20 @@ from torch import Tensor
 
 from .._probes.installation import hub_package
 from .._probes.versions import reads_pickles_safely
-from ..errors import InputError
+from ..errors import InputError, NotFoundError
 from ..torch.serialization import load
 from .checkpoint import Checkpoint
 
 
-def weight_files(checkpoint: Checkpoint, variant: str | None, use_safetensors: bool | None) -> list[str]:
-    """The names of the files that hold the weights, found in upstream's order."""
+def weight_files(
+    checkpoint: Checkpoint, named: str | None, variant: str | None, use_safetensors: bool | None
+) -> list[str]:
+    """The names of the files that hold the weights, found in upstream's order. The config may have `named` one."""
+    if named:
+        if Path(named).is_absolute() or ".." in Path(named).parts:
+            raise InputError(f"{checkpoint.name} has transformers_weights={named!r}, which lies outside it.")
+        index = checkpoint.json(named) if named.endswith(".json") else None
+        return sorted(set(index["weight_map"].values())) if index else [named]
     infix = f".{variant}" if variant else ""
     formats = {True: ("model", "safetensors"), False: ("pytorch_model", "bin")}
     for is_safetensors, (stem, suffix) in formats.items():
@@ -26,7 +33,7 @@ def weight_files(checkpoint: Checkpoint, variant: str | None, use_safetensors: b
             index = checkpoint.json(f"{stem}.{suffix}.index{infix}.json")
             if index:
                 return sorted(set(index["weight_map"].values()))
-    raise InputError(f"{checkpoint.name} has no weights in model{infix}.safetensors or pytorch_model{infix}.bin.")
+    raise NotFoundError(f"{checkpoint.name} has no weights in model{infix}.safetensors or pytorch_model{infix}.bin.")
 
 
 def is_pickle(name: str) -> bool:
@@ -59,6 +66,10 @@ class StoredWeights:
                 found.update(dict.fromkeys(opened.keys(), file))
         return found
 
+    def download(self) -> None:
+        for file in self._files:
+            self._path(file)
+
     def tensor(self, name: str) -> Tensor:
         if not self.names[name]:
             return self.everything[name]
@@ -79,5 +90,5 @@ class StoredWeights:
     def _path(self, file: str) -> Path:
         path = self.checkpoint.file(file)
         if path is None:
-            raise InputError(f"{self.checkpoint.name} lists {file} among its weights, but has no such file.")
+            raise NotFoundError(f"{self.checkpoint.name} lists {file} among its weights, but has no such file.")
         return path

@@ -12,6 +12,7 @@ Function = Callable[..., object]
 
 class Signature(NamedTuple):
     name: str
+    levels: tuple[frozenset[str], ...]  # the keywords that each function names, the outermost first
     keywords: frozenset[str]
     positional: tuple[str, ...]
     required: frozenset[str]
@@ -32,20 +33,22 @@ def overrides(owner: type, name: str) -> list[Function]:
 def read_signature(*chain: Function | None, is_bound: bool = True) -> Signature:
     """`chain` is a function and those that it overrides. Entries that are not Python functions are passed over."""
     functions = [item for item in chain if item is not None and inspect.isfunction(inspect.unwrap(item))]
-    keywords: set[str] = set()
+    levels: list[frozenset[str]] = []
     positional: tuple[str, ...] = ()
     required: set[str] = set()
     is_open, last = True, None
     for last in functions:
         parameters = list(inspect.signature(last).parameters.values())[is_bound:]
         named = [item for item in parameters if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)]
-        if not keywords:
+        if not any(levels):
             positional = tuple(item.name for item in named if item.kind is not item.KEYWORD_ONLY)
             required = {item.name for item in named if item.default is item.empty}
-        keywords.update(item.name for item in named)
+        levels.append(frozenset(item.name for item in named))
         is_open = any(item.kind is item.VAR_KEYWORD for item in parameters)
         if not is_open:
             break
     name = getattr(functions[0], "__qualname__", "") if functions else "The callable"
     receiver = None if last is None else inspect.unwrap(last)
-    return Signature(name, frozenset(keywords), positional, frozenset(required), is_open, receiver)
+    return Signature(
+        name, tuple(levels), frozenset().union(*levels), positional, frozenset(required), is_open, receiver
+    )

@@ -155,9 +155,9 @@ def require_python_for_matrix() -> None:
 
 
 def reads_pickles_safely() -> bool:
-    """Before 2.6, a pickle can run code even with `weights_only=True` (CVE-2025-32434). No probe can show safety."""
+    """Before 2.10, a pickle can run code even with `weights_only=True` (CVE-2026-24747). No probe can show safety."""
     torch = versions.torch
-    return torch is not None and torch >= Version("2.6")
+    return torch is not None and torch >= Version("2.10")
 
 
 def is_at_least(package: str, release: str) -> bool:

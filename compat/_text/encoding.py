@@ -17,6 +17,7 @@ from .old_tokenizers import encode_one_by_one, with_fixes
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+_NO_LIMIT = 10**9  # upstream marks a tokenizer without a limit by a far larger number
 _FILLERS: dict[str, Any] = {"special_tokens_mask": 1, "offset_mapping": (0, 0)}
 
 
@@ -30,7 +31,7 @@ def encode(
     pad_to_multiple_of: int | None = None,
     max_length: int | None = None,
     truncation: bool | str | None = None,
-    **options: object,
+    **options: Any,
 ) -> Inputs:
     """Turn text into ids. A batch is padded even if the tokenizer has no pad token.
 
@@ -41,7 +42,7 @@ def encode(
         padding: True or "longest", False, or "max_length". By default a batch is padded to its longest row.
         padding_side: "right" or "left", whatever the tokenizer prefers.
         pad_to_multiple_of: Round the width up to a multiple of this.
-        max_length: The width for `truncation` and for `padding="max_length"`.
+        max_length: The width for `truncation` and for `padding="max_length"`. By default the tokenizer's limit.
         truncation: Whether to cut the text, or upstream's name of a strategy.
         **options: The tokenizer's other keywords.
 
@@ -65,14 +66,17 @@ def encode(
     if options["truncation"] and max_length is not None:
         options["max_length"] = max_length
 
+    for name in options.keys() & {"text_target", "text_pair_target"}:
+        options[name] = None if options[name] is None else _as_batch(options[name], name, in_words)
+        if options[name] is not None and len(options[name]) != len(texts):
+            raise InputError(f"There are {len(texts)} texts, but {name} has {len(options[name])}.")
+
     own = with_fixes(tokenizer)
     rows = dict(own(texts, pairs, **options) if callable(own) else encode_one_by_one(own, texts, pairs, **options))
     # GPT-2's tokenizer gives token types to 2.11, and the model would add an embedding for them.
     tells_pairs_apart = "byte_encoder" not in vars(tokenizer) and any(map(any, rows.get("token_type_ids", ())))
     if not (tells_pairs_apart or options.get("return_token_type_ids")):
         rows.pop("token_type_ids", None)
-    if padding == "max_length" and max_length is None:
-        raise InputError("padding='max_length' needs max_length.")
     return padded(tokenizer, rows, padding, padding_side, max_length, pad_to_multiple_of)
 
 
@@ -89,18 +93,22 @@ def padded(
         raise InputError(f"padding_side must be 'left' or 'right', not {side!r}.")
     if padding not in (None, True, False, "longest", "max_length", "do_not_pad"):
         raise InputError(f"padding must be True, False, 'longest' or 'max_length', not {padding!r}.")
-    lengths = [len(ids) for ids in rows["input_ids"]]
-    width = max(lengths)
-    if padding in (False, "do_not_pad") and min(lengths) != width:
-        raise InputError("The texts differ in length, so they cannot form a tensor without padding.")
-    if padding == "max_length":
-        width = max(width, max_length or 0)
-    width += -width % (multiple or 1)
-    fillers = {**_FILLERS, "input_ids": _pad_id(tokenizer) if min(lengths) != width else 0}
+    if padding == "max_length" and max_length is None:
+        max_length = getattr(tokenizer, "model_max_length", None) or tokenizer.max_len
+        if max_length > _NO_LIMIT:
+            raise InputError("padding='max_length' needs max_length, because this tokenizer has no limit of its own.")
     result = Inputs()
-    for name, values in {**rows, "attention_mask": [[1] * length for length in lengths]}.items():
-        if isinstance(values[0], list):
-            gaps = [[fillers.get(name, 0)] * (width - len(row)) for row in values]
+    for name, values in {**rows, "attention_mask": [[1] * len(ids) for ids in rows["input_ids"]]}.items():
+        if isinstance(values[0], list):  # each entry has its own width, since labels are not as long as their source
+            shortest, width = min(map(len, values)), max(map(len, values))
+            if padding in (False, "do_not_pad") and shortest != width:
+                raise InputError("The texts differ in length, so they cannot form a tensor without padding.")
+            width = max(width, max_length or 0) if padding == "max_length" else width
+            width += -width % (multiple or 1)
+            filler = (
+                _pad_id(tokenizer) if name in ("input_ids", "labels") and shortest < width else _FILLERS.get(name, 0)
+            )
+            gaps = [[filler] * (width - len(row)) for row in values]
             values = [gap + row if side == "left" else row + gap for row, gap in zip(values, gaps)]
         result[name] = torch.tensor(values, dtype=torch.long)
     return result

@@ -16,7 +16,7 @@ def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> Non
     parser = commands.add_parser("doctor", help="show the versions, the measured features and the routes chosen")
     parser.add_argument("model", nargs="?", metavar="MODEL", help="a Hub name or a folder to load and verify")
     parser.add_argument("--trust-remote-code", action="store_true", help="run code that comes with MODEL")
-    parser.add_argument("--allow-pickle", action="store_true", help="read MODEL's pickle on a torch before 2.6")
+    parser.add_argument("--allow-pickle", action="store_true", help="read MODEL's pickle on a torch before 2.10")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.set_defaults(run=run)
 

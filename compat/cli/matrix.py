@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from .._probes.versions import require_python_for_matrix
 from ..errors import UnsupportedError
 
-_NEEDS = ("yaml", "rich", "nox", "uv", "python_discovery")
+_NEEDS = ("yaml", "rich", "nox", "uv", "python_discovery", "tomli_w")
 
 
 def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -32,6 +32,8 @@ def init_command(arguments: Namespace) -> int:
             print(f"Kept {file}, which exists")
             if file.name == "noxfile.py" and b"add_sessions" not in file.read_bytes():
                 print(f"For the cells to be nox sessions too, add this to it:\n\n{text}")
+    if arguments.github and scaffolding.own_source() is None:
+        print(f"Set the repository variable {scaffolding.SOURCE_VARIABLE} to git+https://HOST/PATH@COMMIT of compat.")
     print("Next: compat matrix list")
     return 0
 

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +13,7 @@ from nox.command import CommandFailed
 from uv import find_uv_bin
 
 from .cells import Cell, Matrix
+from .imported import imported_from_elsewhere, recording_variables
 from .installing import attempts, installed_versions
 from .results import CellResult, Status
 
@@ -20,7 +21,7 @@ _IMPORTS = "import torch, transformers.modeling_utils; assert transformers.is_to
 
 
 class NotInstalled(Exception):
-    """The cell's environment could not be made."""
+    """The cell's environment could not be made, or the command did not run in it."""
 
 
 def run_cell(
@@ -53,7 +54,7 @@ def _install(session: nox.Session, matrix: Matrix, result: CellResult, log: IO[s
     unfinished.touch()
     for arguments, overridden in attempts(matrix, result.cell, result.folder):
         start = result.log.stat().st_size
-        command = [find_uv_bin(), "pip", "install", "--color=never", *repair, *arguments]
+        command = [find_uv_bin(), "pip", "install", "--color=never", f"--python={environment}", *repair, *arguments]
         try:
             ran = session.run_install(*command, external=True, stdout=log, stderr=log)
             break
@@ -63,6 +64,10 @@ def _install(session: nox.Session, matrix: Matrix, result: CellResult, log: IO[s
                 raise NotInstalled(_error_summary(printed)) from None
     if ran is None and repair:  # `nox -R` leaves installs out
         raise NotInstalled("An earlier install was cut short. Run it again without -R.")
+    if shutil.which("pytest") and not shutil.which("pytest", path=session.bin):
+        # A script that calls pytest would get the outer one. If this install fails, the check after the run shows that.
+        with suppress(CommandFailed):
+            session.run_install(*command, "pytest", external=True, stdout=log, stderr=log)
     unfinished.unlink()
     installed = installed_versions(environment)
     mismatches = result.cell.mismatches(installed)
@@ -74,17 +79,33 @@ def _install(session: nox.Session, matrix: Matrix, result: CellResult, log: IO[s
 
 def _run(session: nox.Session, matrix: Matrix, result: CellResult, log: IO[str] | None) -> CellResult:
     output: dict[str, Any] = {"stdout": log, "stderr": log} if log else {}
-    variables = {"COMPAT_MATRIX_VALUES": str(result.values)}  # for same_everywhere
+    variables = {
+        "COMPAT_MATRIX_VALUES": str(result.values),  # for same_everywhere
+        "UV_NO_SYNC": "1",  # or `uv run` would replace the cell's versions with those of a lock file
+        **recording_variables(result.folder / "imports"),
+    }
     try:
         ran = session.run(*matrix.run, *session.posargs, env=variables, external=True, **output)
     except CommandFailed as failure:
+        _check_versions_seen(session, result)
         _check_imports(session)
         code = failure.return_code
         reason = f"exit code {code}" if code else failure.reason
         return result._replace(
             status=Status.FAILED, exit_code=code, note="; ".join(filter(None, (reason, result.note)))
         )
+    _check_versions_seen(session, result)
     return result._replace(status=Status.NOT_RUN if ran is None else Status.PASSED, exit_code=0)
+
+
+def _check_versions_seen(session: nox.Session, result: CellResult) -> None:
+    environment = Path(session.virtualenv.location)
+    mismatches = result.cell.mismatches(installed_versions(environment))
+    if mismatches:
+        raise NotInstalled(f"The command replaced the cell's versions: {'; '.join(mismatches)}.")
+    other = imported_from_elsewhere(result.folder / "imports", environment)
+    if other:
+        raise NotInstalled(f"The command imported {other}, not the cell's own. Let it use the `python` on PATH.")
 
 
 def _check_imports(session: nox.Session) -> None:

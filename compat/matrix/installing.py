@@ -10,10 +10,11 @@ from .project import read_project
 
 DISTRIBUTION = "transformers-compat"
 _ENTRY_POINTS = """[pytest11]
-compat.testing.plugin = compat.testing.plugin
+compat.testing.plugin = compat_pytest_plugin
 [console_scripts]
 compat = compat.cli:main
 """
+_PLUGIN_LOADER = "compat_pytest_plugin.py"
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -52,7 +53,12 @@ def _own_wheel(matrix: Matrix, folder: Path) -> list[str]:
     is_named = any(
         re.search(r"transformers[-_]compat\b", word, re.IGNORECASE) and word != DISTRIBUTION for word in matrix.install
     )
-    if is_named or any((root / "compat.py").exists() or (root / "compat" / "__init__.py").exists() for root in roots):
+    is_vendored = not _PACKAGE.with_name(_PLUGIN_LOADER).is_file()
+    if (
+        is_named
+        or is_vendored
+        or any((root / "compat.py").exists() or (root / "compat" / "__init__.py").exists() for root in roots)
+    ):
         return []
     try:
         distribution = metadata.distribution(DISTRIBUTION)
@@ -74,6 +80,7 @@ def _own_wheel(matrix: Matrix, folder: Path) -> list[str]:
         for file in _PACKAGE.rglob("*"):
             if file.is_file() and "__pycache__" not in file.parts:
                 archive.write(file, Path("compat", file.relative_to(_PACKAGE)))
+        archive.write(_PACKAGE.with_name(_PLUGIN_LOADER), _PLUGIN_LOADER)
         for name, content in files.items():
             archive.writestr(f"{stem}.dist-info/{name}", content)
     return [str(wheel)]

@@ -12,6 +12,7 @@ from .project import read_project
 
 NOXFILE = 'from compat.matrix.sessions import add_sessions\n\nadd_sessions("matrix.yaml")\n'
 WORKFLOW_PATH = Path(".github", "workflows", "matrix.yml")
+SOURCE_VARIABLE = "COMPAT_SOURCE"
 _UNDECLARED = ">=4.45"
 
 
@@ -42,17 +43,17 @@ def _floor_under(clauses: list[Specifier]) -> str:
 
 def workflow_text() -> str:
     template = Path(__file__).with_name("workflow.yml").read_text(encoding="utf-8")
-    return template.replace("REQUIREMENT", json.dumps(_own_requirement()))
+    return template.replace("SOURCE_OF_COMPAT", json.dumps(own_source() or f"${{{{ vars.{SOURCE_VARIABLE} }}}}"))
 
 
-def _own_requirement() -> str:
-    """From the repository that this copy came from, if it came from one that a runner can reach."""
+def own_source() -> str | None:
+    """The commit that this copy was installed from, if a runner can reach it. No index has compat under its name."""
     found = next(iter(metadata.distributions(name=DISTRIBUTION)), None)
     origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
-    url = urlsplit(origin.get("url", ""))
-    if "vcs_info" in origin and url.scheme == "https" and "$" not in origin["url"]:
-        return f"{DISTRIBUTION}[matrix] @ git+https://{url.netloc.rpartition('@')[2]}{url.path}"
-    return f"{DISTRIBUTION}[matrix]"
+    url, commit = urlsplit(origin.get("url", "")), origin.get("vcs_info", {}).get("commit_id", "")
+    if url.scheme != "https" or not commit.isalnum() or "$" in origin["url"]:
+        return None
+    return f"git+https://{url.netloc.rpartition('@')[2]}{url.path}@{commit}"
 
 
 def write_new(file: Path, text: str) -> bool:

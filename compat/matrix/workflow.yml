@@ -11,7 +11,8 @@ permissions:
   contents: read
 
 env:
-  COMPAT: REQUIREMENT
+  # Where the runners get compat, such as git+https://HOST/PATH@COMMIT. It is on no index, so a bare name is unsafe.
+  COMPAT_SOURCE: SOURCE_OF_COMPAT
   UV_TORCH_BACKEND: cpu
 
 defaults:
@@ -28,7 +29,7 @@ jobs:
       - uses: astral-sh/setup-uv@v10.0.1
       - id: list
         run: |
-          jobs="$(uvx --python 3.15 --from "$COMPAT" compat matrix list --github)"
+          jobs="$(uvx --python 3.15 --from "transformers-compat[matrix] @ ${COMPAT_SOURCE:?}" compat matrix list --github)"
           echo "jobs=$jobs" >> "$GITHUB_OUTPUT"
 
   cell:
@@ -45,7 +46,7 @@ jobs:
       - uses: actions/checkout@v7
       - uses: astral-sh/setup-uv@v10.0.1
       - run: uv python install "$CELL_PYTHON"
-      - run: uvx --python 3.15 --from "$COMPAT" compat matrix run --only "$CELL" --output matrix-results
+      - run: uvx --python 3.15 --from "transformers-compat[matrix] @ ${COMPAT_SOURCE:?}" compat matrix run --only "$CELL" --output matrix-results
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
@@ -61,6 +62,6 @@ jobs:
       - uses: actions/download-artifact@v8
         with:
           path: cells
-      - run: uvx --python 3.15 --from "$COMPAT" compat matrix report cells --output report
+      - run: uvx --python 3.15 --from "transformers-compat[matrix] @ ${COMPAT_SOURCE:?}" compat matrix report cells --output report
       - if: ${{ !cancelled() }}
         run: cat report/summary.md >> "$GITHUB_STEP_SUMMARY"

@@ -37,7 +37,8 @@ def autocast(
         return _switched_off(device_type)
     asked = f"autocast on {device_type!r}" + (f" to {dtype}" if dtype else "")
     if not hasattr(torch, "autocast"):
-        if device_type == "cuda" and _has_cuda_amp() and dtype in (None, torch.float16) and cache_enabled is not False:
+        has_device = device_type == "cuda" and _has_cuda_amp() and torch.cuda.is_available()
+        if has_device and dtype in (None, torch.float16) and cache_enabled is not False:
             return _CUDA_AMP.autocast()
         raise UnsupportedError(f"torch {versions.torch} has no {asked}. Use torch 1.10 or later.")
     if device_type == "cpu" and dtype == torch.float16 and not _casts_to_half_on_cpu():
@@ -46,7 +47,11 @@ def autocast(
     options = {name: value for name, value in (("dtype", dtype), ("cache_enabled", cache_enabled)) if value is not None}
     if not _has_autocast_for(device_type):
         raise UnsupportedError(f"torch {versions.torch} has no {asked}.")
-    return torch.autocast(device_type, **options)  # type: ignore[arg-type]
+    context = torch.autocast(device_type, **options)  # type: ignore[arg-type]
+    # For a dtype or a device that it lacks, torch warns and switches itself off.
+    if not context._enabled:
+        raise UnsupportedError(f"torch {versions.torch} has no {asked} here, and would compute in full precision.")
+    return context
 
 
 def _has_cuda_amp() -> bool:

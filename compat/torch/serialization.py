@@ -39,7 +39,7 @@ def load(
         What was saved.
 
     Raises:
-        UnsupportedError: The file is an untrusted pickle and torch is before 2.6, or this torch lacks `mmap`.
+        UnsupportedError: The file is an untrusted pickle and torch is before 2.10, or this torch lacks `mmap`.
     """
     file = os.fspath(f) if isinstance(f, (str, os.PathLike)) else f
     if isinstance(file, str) and file.endswith(".safetensors"):
@@ -74,5 +74,5 @@ def _as_first_version(file: str | IO[bytes]) -> IO[bytes]:
 def refuse_pickle(what: str) -> UnsafePickleError:
     return UnsafePickleError(
         f"{what} is a pickle, which can run any code, and torch {versions.torch} cannot read one safely. "
-        "Use safetensors or torch 2.6 or later, or pass allow_pickle=True if you trust it."
+        "Use safetensors or torch 2.10 or later, or pass allow_pickle=True if you trust it."
     )

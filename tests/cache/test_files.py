@@ -145,3 +145,23 @@ def test_a_file_of_another_model(saved):
         step(tiny.build("gpt2", n_layer=2), IDS, KVCache.load(saved))
     with pytest.raises(InputError, match="not a file"):
         KVCache.load(saved.parent / "absent")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sets a umask and a limit on file sizes")
+def test_the_umask_decides_who_can_read_and_a_full_disk_is_an_os_error(tmp_path):
+    import resource
+
+    cache, before = step(tiny.build("gpt2"), IDS).cache, os.umask(0o027)
+    try:
+        cache.save(tmp_path / "cache")
+    finally:
+        os.umask(before)
+    assert (tmp_path / "cache").stat().st_mode & 0o777 == 0o640
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError, match="large"):
+            cache.save(tmp_path / "other")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.name for file in tmp_path.iterdir()] == ["cache"]

@@ -186,3 +186,21 @@ def test_the_callers_own_functions():
     assert call(dict, cache=1) == {"cache": 1}
     with pytest.raises(InputError, match="a function or a class"):
         compat.call("forward")
+
+
+@pytest.mark.skipif(tiny.released(before="4.36"), reason="caches are not objects yet")
+@pytest.mark.parametrize("way", ["subclass", "method", "closure"])
+@pytest.mark.parametrize("spelling", ["cache", "past_key_values"])
+def test_the_outermost_function_gets_the_spelling_that_it_names(way, spelling):
+    def forward(self, input_ids, past_key_values=None, **kwargs):
+        return self.model(input_ids, past_key_values=past_key_values)
+
+    model, cache = tiny.build("llama"), transformers.DynamicCache()
+    if way == "subclass":
+        model.__class__ = type("Own", (type(model),), {"forward": forward})
+    elif way == "method":
+        model.forward = forward.__get__(model)
+    else:
+        model.forward = lambda input_ids, past_key_values=None, **kwargs: forward(model, input_ids, past_key_values)
+    call(model, tiny.ids(1, 6), **{spelling: cache})
+    assert cache.get_seq_length() == 6

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 
 import oracle
 import pytest
@@ -9,6 +10,7 @@ import safetensors.numpy
 import tiny
 import torch
 import transformers
+from driving import needs_hub, python
 from oracle import assert_close
 from packaging.version import Version
 from samples import CreatesFileWhenUnpickled
@@ -17,7 +19,7 @@ import compat
 from compat import InputError, UnsupportedError
 
 IDS = tiny.ids(1, 6)
-SAFE_TORCH = Version(torch.__version__) >= Version("2.6")
+SAFE_TORCH = Version(torch.__version__) >= Version("2.10")
 
 
 def save(model, folder, form="safetensors", leave_out="nothing", **config):
@@ -159,8 +161,9 @@ class FerryForCausalLM(GPT2LMHeadModel):
 
 
 def test_what_cannot_be_loaded_names_the_cause(tmp_path):
-    with pytest.raises(InputError, match="not a folder"):
+    with pytest.raises(InputError, match="not a folder") as missing:
         compat.load_model(tmp_path / "absent")
+    assert isinstance(missing.value, OSError)
     with pytest.raises(InputError, match=r"no config\.json"):
         compat.load_model(tmp_path)
     save(tiny.build("gpt2"), tmp_path, model_type="from-the-future")
@@ -209,3 +212,77 @@ def test_a_setting_that_the_release_would_ignore_is_refused(tmp_path, family, fi
         pytest.skip("this release follows the setting, or lacks the family")
     with pytest.raises(UnsupportedError, match="would ignore"):
         compat.load_model(save(tiny.build(family), tmp_path, **setting))
+
+
+@pytest.mark.parametrize("form", ["folder", "file", "object"])
+def test_a_config_from_elsewhere(tmp_path, form):
+    model, other = tiny.build("gpt2", layer_norm_epsilon=0.5), tmp_path / "other"
+    save(model, tmp_path)
+    other.mkdir()
+    shutil.move(str(tmp_path / "config.json"), str(other))
+    config = {"folder": str(other), "file": other / "config.json", "object": model.config}[form]
+    loaded = compat.load_model(tmp_path, config=config, task="text-generation")
+    assert_close(oracle.logits(loaded, IDS), oracle.logits(model, IDS))
+
+
+def test_weights_in_a_file_that_the_config_names(tmp_path):
+    model = tiny.build("gpt2")
+    save(model, tmp_path, transformers_weights="own.safetensors")
+    (tmp_path / "model.safetensors").rename(tmp_path / "own.safetensors")
+    assert_close(oracle.logits(compat.load_model(tmp_path), IDS), oracle.logits(model, IDS))
+    with pytest.raises(InputError, match="outside"):
+        compat.load_model(save(model, tmp_path, transformers_weights="../own.safetensors"))
+
+
+@pytest.mark.skipif(tiny.released(before="4.49"), reason="upstream takes one dtype")
+def test_a_dtype_for_each_part(tmp_path):
+    loaded = compat.load_model(save(tiny.build("gpt2"), tmp_path), dtype={"": "float64"})
+    assert next(loaded.parameters()).dtype == torch.float64
+
+
+@pytest.mark.skipif(tiny.released(before="4.57"), reason="current PEFT needs a recent transformers")
+def test_an_adapters_folder(tmp_path):
+    import peft
+
+    (tmp_path / "base").mkdir()
+    base = compat.load_model(save(tiny.build("llama"), tmp_path / "base"))
+    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False))
+    adapted.save_pretrained(tmp_path / "adapter")
+    loaded = compat.load_model(tmp_path / "adapter")
+    assert not any(module.training for module in loaded.modules())
+    assert_close(loaded(IDS).logits, adapted(IDS).logits)
+
+
+@pytest.mark.skipif(tiny.released(before="4.57"), reason="gguf is installed only beside recent releases")
+def test_a_gguf_file(tmp_path):
+    import gguf
+
+    model = tiny.build("llama", rms_norm_eps=1e-5)
+    writer, names = gguf.GGUFWriter(tmp_path / "tiny.gguf", "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 3)
+    writer.add_name("tiny")
+    sizes = {"block_count": 3, "context_length": 40, "embedding_length": 24, "feed_forward_length": 40}
+    sizes.update(head_count=4, head_count_kv=2, rope_dimension_count=6, vocab_size=tiny.VOCABULARY, file_type=0)
+    for name, value in {**sizes, "layer_norm_rms_eps": 1e-5}.items():
+        getattr(writer, f"add_{name}")(value)
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([f"t{number}" for number in range(tiny.VOCABULARY)])
+    for name, weight in model.state_dict().items():
+        writer.add_tensor(names.get_name(name, (".weight",)), weight.numpy())
+    for write in (
+        writer.write_header_to_file,
+        writer.write_kv_data_to_file,
+        writer.write_tensors_to_file,
+        writer.close,
+    ):
+        write()
+    expected = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, gguf_file="tiny.gguf")
+    assert_close(compat.load_model(tmp_path, gguf_file="tiny.gguf")(IDS).logits, expected(IDS).logits)
+
+
+@needs_hub
+@pytest.mark.skipif(tiny.released("5"), reason="5.x leaves the cache folder to huggingface_hub")
+def test_downloads_go_to_the_releases_own_cache_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRANSFORMERS_CACHE", str(tmp_path / "own"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "default"))
+    python("-c", "import compat; compat.load_tokenizer('distilbert/distilgpt2')")
+    assert [path.parent.name for path in tmp_path.rglob("models--*") if ".locks" not in path.parts] == ["own"]

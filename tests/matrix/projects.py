@@ -25,7 +25,7 @@ class Project:
         self.offer("packaging", "99.0")
         self.offer("transformers", "5.0.0", "5.1.0", "5.2.0")
 
-    def offer(self, name, *versions, requires=(), sources=None):
+    def offer(self, name, *versions, requires=(), sources=None, command=None):
         for version in versions:
             lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
             lines += [f"Requires-Dist: {line}" for line in requires]
@@ -34,6 +34,8 @@ class Project:
                 wheel.writestr(f"{info}/METADATA", "\n".join(lines))
                 wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
                 wheel.writestr(f"{info}/RECORD", "")
+                if command:
+                    wheel.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name} = {command}")
                 for module, source in (sources or _SOURCES.get(name, {})).items():
                     wheel.writestr(f"{name}/{module}.py", source)
 

@@ -217,3 +217,15 @@ def test_only_and_shard(project):
 def test_this_projects_cells_span_the_supported_releases():
     cells = read_matrix(ROOT / "matrix.yaml").cells
     assert (cells[0][:3], cells[-1][:3]) == (("2.8.0", "1.4.0", "3.8"), ("5.27.1", "2.16.0", "3.15"))
+
+
+@pytest.mark.parametrize("file", ["uv.toml", "pyproject.toml"])
+def test_a_look_up_takes_only_the_index_from_the_projects_settings(read, project, file):
+    project.offer("transformers", "5.28.0", "5.29.0")
+    (project.folder / "uv.toml").unlink()
+    (project.folder / "requirements.txt").write_text("mine")
+    table, pip = ("", "[pip]") if file == "uv.toml" else ("[tool.uv]", "[tool.uv.pip]")
+    settings = [table, 'override-dependencies = ["transformers==5.28.0"]', pip, 'output-file = "requirements.txt"']
+    (project.folder / file).write_text("\n".join([*settings, "no-index = true", 'find-links = ["index"]']))
+    assert releases(read("cells: [latest]")) == ["5.29.0"]
+    assert (project.folder / "requirements.txt").read_text() == "mine"

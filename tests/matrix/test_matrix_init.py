@@ -50,3 +50,24 @@ def test_the_workflow_fans_out_and_takes_no_value_into_a_script(project):
         ("3.15", "macos-latest"),
         ("3.8", "ubuntu-latest"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("origin", "source"),
+    [
+        (
+            {"url": "https://me:secret@example.invalid/compat", "vcs_info": {"commit_id": "ab12"}},
+            "git+https://example.invalid/compat@ab12",
+        ),
+        ({"url": "file:///home/me/compat", "dir_info": {}}, "${{ vars.COMPAT_SOURCE }}"),
+    ],
+)
+def test_the_workflow_never_installs_compat_by_name(project, origin, source):
+    installed = project.folder / "transformers_compat-1.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Metadata-Version: 2.1\nName: transformers-compat\nVersion: 1")
+    (installed / "direct_url.json").write_text(json.dumps(origin))
+    assert ("Set the repository variable" in project.call("init", "--github").stdout) == ("vars" in source)
+    text = (project.folder / ".github" / "workflows" / "matrix.yml").read_text()
+    assert yaml.safe_load(text)["env"]["COMPAT_SOURCE"] == source
+    assert text.count("transformers-compat") == text.count("transformers-compat[matrix] @ ${COMPAT_SOURCE:?}") == 3

@@ -9,6 +9,7 @@ import time
 from xml.etree import ElementTree
 
 import pytest
+from uv import find_uv_bin
 
 from compat.changes.releases import recorded_releases
 
@@ -205,3 +206,39 @@ def test_a_file_in_a_subfolder_is_for_the_nearest_project(project, files, expect
     project.write("5.0.0", run=f"python -c \"import os; assert os.path.basename(os.getcwd()) == '{expected}'\"")
     (project.folder / "matrix.yaml").rename(project.folder / "ci" / "cells.yaml")
     assert project.call("run", "-f", "ci/cells.yaml").returncode == 0
+
+
+def test_uv_run_does_not_put_the_locked_versions_in_the_cell(project):
+    (project.folder / "pyproject.toml").write_text(
+        '[project]\nname = "own"\nversion = "1"\nrequires-python = ">=3.15"\ndependencies = ["transformers==5.2.0"]'
+    )
+    project.write(
+        "5.0", script="assert release == '5.0.0'", run=json.dumps([find_uv_bin(), "run", "python", "script.py"])
+    )
+    assert statuses(report_of(project)) == ["passed"]
+    project.write("5.0", run=json.dumps([find_uv_bin(), "pip", "install", "transformers==5.2.0"]))
+    assert "replaced the cell's versions: transformers is 5.2.0" in report_of(project)["cells"][0]["note"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it runs a shell script")
+def test_a_script_gets_the_cells_pytest_or_the_cell_fails(project, monkeypatch):
+    outer = project.folder / "outer"
+    (outer / "transformers").mkdir(parents=True)
+    (outer / "transformers" / "__init__.py").touch()
+    (outer / "pytest").write_text(f"#!{sys.executable}\nimport transformers")
+    (outer / "pytest").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{outer}{os.pathsep}{os.environ['PATH']}")
+    project.write("5.0", run="bash -c pytest")
+    assert f"imported {outer}/transformers/__init__.py, not the cell's own" in report_of(project)["cells"][0]["note"]
+    project.offer("pytest", "9.0", sources={"__init__": "def main(): import transformers"}, command="pytest:main")
+    assert statuses(report_of(project)) == ["passed"]
+
+
+def test_tests_may_start_other_releases_themselves(project):
+    (project.folder / "other" / "transformers").mkdir(parents=True)
+    (project.folder / "other" / "transformers" / "__init__.py").touch()
+    script = (
+        "import subprocess, transformers; subprocess.run([sys.executable, '-c', 'import transformers'], cwd='other')"
+    )
+    project.write("5.0", script=script)
+    assert statuses(report_of(project)) == ["passed"]

@@ -25,8 +25,19 @@ def pytest_on(folder, source):
 
 def test_it_costs_nothing_until_it_is_used(tmp_path):
     loaded = "sorted(name for name in sys.modules if name.startswith(('compat', 'torch', 'transformers', 'numpy')))"
-    source = f"def test(): assert {loaded} == ['compat', 'compat.errors', 'compat.testing', 'compat.testing.plugin']"
+    source = f"def test(): assert {loaded} == ['compat_pytest_plugin']"
     assert "1 passed" in pytest_on(tmp_path, source)
+
+
+@pytest.mark.parametrize("place", ["tests", "."])
+def test_a_projects_own_compat_module_is_not_hidden(tmp_path, place):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / place / "compat.py").write_text("OWN = 1")
+    source = "import compat\ndef test(same_everywhere): assert same_everywhere(compat.OWN) == 1"
+    (tmp_path / "tests" / "test_it.py").write_text(source)
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout + done.stderr
 
 
 def test_the_marker_skips_by_feature(tmp_path):

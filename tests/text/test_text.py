@@ -2,7 +2,9 @@
 
 import numpy
 import pytest
+import tiny
 import torch
+from driving import needs_hub
 
 import compat
 from compat import InputError
@@ -109,3 +111,25 @@ def test_as_inputs(inputs):
     assert isinstance(result, dict)
     assert as_lists(result) == {"input_ids": [[5, 6], [7, 0]], "attention_mask": [[1, 1], [1, 0]]}
     assert {tensor.dtype for tensor in result.values()} == {torch.int64}
+
+
+@needs_hub
+@pytest.mark.skipif(tiny.released(before="4.22"), reason="tokenizers take no text_target yet")
+@pytest.mark.parametrize("options", [{"padding": True}, {"padding": "max_length", "max_length": 16}])
+def test_labels_are_padded_by_themselves(options):
+    tokenizer = compat.load_tokenizer("facebook/bart-large-cnn")
+    sources, targets = ["a long source text of many words", "b"], ["Gone", "Gone with the wind"]
+    expected = tokenizer(sources, text_target=targets, **options)
+    actual = compat.encode(tokenizer, sources, text_target=targets, **options)
+    assert {name: rows.tolist() for name, rows in actual.items()} == dict(expected)
+    assert compat.encode(tokenizer, "b", text_target="Gone")["labels"].tolist() == [tokenizer.encode("Gone")]
+
+
+def test_padding_to_the_tokenizers_own_limit(tiny_tokenizer):
+    with pytest.raises(InputError, match="no limit"):
+        compat.encode(tiny_tokenizer, "the", padding="max_length")
+    setattr(tiny_tokenizer, "model_max_length" if tiny.released("2.9") else "max_len", 30)
+    assert compat.encode(tiny_tokenizer, "the", padding="max_length")["attention_mask"].tolist() == [[1] + [0] * 29]
+    if tiny.released("4.34"):
+        chat = compat.encode_chat(tiny_tokenizer, [{"role": "user", "content": "hi"}], padding="max_length")
+        assert chat["input_ids"].shape == (1, 30)

@@ -77,6 +77,13 @@ def test_autocast_casts_or_refuses(dtype, first):
             assert square.mm(square).dtype == torch.float32
 
 
+@pytest.mark.filterwarnings("ignore:.*Disabling")
+def test_autocast_that_would_stay_in_full_precision_is_refused():
+    for device_type, dtype in [("cpu", torch.float64), *[("cuda", None)] * (not torch.cuda.is_available())]:
+        with pytest.raises(UnsupportedError, match="autocast"):
+            shim.autocast(device_type, dtype)
+
+
 @pytest.mark.parametrize("device_type", ["cpu", "cuda", "mps"])
 def test_autocast_can_always_be_switched_off(device_type):
     assert shim.autocast(device_type, enabled=False)(lambda: torch.ones(1))().dtype == torch.float32
@@ -119,7 +126,7 @@ def test_custom_functions_under_autocast():
 
 def test_load_runs_no_code_unless_trusted(tmp_path):
     torch.save({"weight": CreatesFileWhenUnpickled(tmp_path / "ran")}, str(tmp_path / "bad.pt"))
-    with pytest.raises(pickle.UnpicklingError if Version("2.6") <= RELEASE else InputError):
+    with pytest.raises(pickle.UnpicklingError if Version("2.10") <= RELEASE else InputError):
         shim.load(tmp_path / "bad.pt")
     assert not (tmp_path / "ran").exists()
     buffer = io.BytesIO()
@@ -131,7 +138,7 @@ def test_load_runs_no_code_unless_trusted(tmp_path):
 
 def test_load_reads_plain_tensors_or_says_why_not(tmp_path):
     torch.save({"weight": torch.ones(2)}, str(tmp_path / "plain.pt"))
-    if Version("2.6") <= RELEASE:
+    if Version("2.10") <= RELEASE:
         assert shim.load(tmp_path / "plain.pt", mmap=True)["weight"].tolist() == [1, 1]
     else:
         with pytest.raises(UnsupportedError, match="allow_pickle=True"):
