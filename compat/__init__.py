@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from ._forward.forward import forward
     from ._forward.output import ForwardOutput
     from ._forward.verification import Verification, verify
-    from ._generation.generate import GenerateOutput, generate
+    from ._generation.generate import generate
+    from ._generation.output import GenerateOutput
     from ._generation.stream import Stream, stream
     from ._inputs import as_inputs
     from ._keywords.call import call
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from ._loading.model import load_model
     from ._loading.tokenizer import load_tokenizer
     from ._probes.features import features
-    from ._probes.profile import probe
+    from ._probes.report import probe
     from ._probes.versions import versions
     from ._text.chat import encode_chat
     from ._text.encoding import decode, encode
@@ -33,7 +34,8 @@ _MODULES = {
     "_text.chat": "encode_chat",
     "_layers.description": "Description describe",
     "_forward.forward": "forward",
-    "_generation.generate": "GenerateOutput generate",
+    "_generation.generate": "generate",
+    "_generation.output": "GenerateOutput",
     "_generation.stream": "Stream stream",
     "_keywords.call": "call",
     "_loading.model": "load_model",
@@ -46,7 +48,7 @@ _MODULES = {
     "_cache.kvcache": "KVCache",
     "_inputs": "as_inputs",
     "_probes.features": "features",
-    "_probes.profile": "probe",
+    "_probes.report": "probe",
     "_probes.versions": "versions",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from .._kv.past import Past
 from .._kv.state import OpaqueState
-from .._model.wrappers import WeightInfo
-from .._probes.profile import Profile
+from .._probes.inspection import Inspection
 from .kvcache import KVCache
 from .metadata import CacheMetadata, validate_cache
 
@@ -31,9 +30,9 @@ def metadata_of(cache: KVCache) -> CacheMetadata:
     return cache._metadata
 
 
-def usable_past(cache: KVCache, profile: Profile, weights: WeightInfo) -> Past:
+def usable_past(cache: KVCache, model: Inspection) -> Past:
     """The cache's contents, checked against a model and on its device."""
-    past, device = validate_cache(cache._past, cache._metadata, profile, weights.dtype), weights.device
+    past, device = validate_cache(cache._past, cache._metadata, model), model.weights.device
     # A kind of cache that the caller chose may be an offloaded one, which moves its layers by itself.
     is_callers_kind = isinstance(past.state, OpaqueState) and past.state.axes is None
     if device is None or is_callers_kind or past.device == device:

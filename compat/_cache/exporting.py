@@ -9,26 +9,25 @@ from .._execution.step import Job, StepRequest
 from .._kv.past import Past
 from .._kv.state import AttentionState, write_state
 from .._kv.tokens import Tokens
-from .._model.wrappers import has_virtual_tokens, unwrap, weight_info
-from .._probes.profile import profile_of
+from .._model.wrappers import has_virtual_tokens
+from .._probes.inspection import inspect_model
 from .._probes.versions import versions
 from ..errors import UnsupportedError
 from .metadata import CacheMetadata, validate_cache
 
 
 def native_cache(past: Past, metadata: CacheMetadata, model: nn.Module) -> object:
-    inner = unwrap(model)
-    profile = profile_of(inner)
-    route = profile.route
-    past = validate_cache(past, metadata, profile, weight_info(inner, profile.embedding_path).dtype)
+    inspection = inspect_model(model)
+    inner, profile, route = inspection.inner, inspection.profile, inspection.profile.route
+    past = validate_cache(past, metadata, inspection)
     if not past.tokens.width:
         return None
-    if isinstance(past.state, AttentionState) and past.state.pruned:
+    if past.state is not None and past.state.pruned:
         raise UnsupportedError("A native cache would lose a pruned cache's positions. Use to_tuples and position_ids.")
     if model is not inner and has_virtual_tokens(model):
         raise UnsupportedError("A prompt-learning adapter brings a prefix of its own, which no native cache holds.")
     if route.caches and (past.pending is not None or (past.state is None and past.tokens.fields)):
-        past = _computed(Job(model, inner, route, width_limit=profile.position_limit), past)
+        past = _computed(inspection.job(model), past)
     layout = (route.plain or route).layout
     if past.state is None or not route.caches or (layout is None and isinstance(past.state, AttentionState)):
         raise UnsupportedError(f"{profile.name} has no native cache for these tokens with {versions}.")

@@ -17,6 +17,7 @@ from .._kv.past import EncoderInput, Past
 from .._kv.state import AttentionState, OpaqueState, State, TensorAxes
 from .._kv.storage import from_bfloat16_bits
 from .._kv.tokens import Tokens, if_padded
+from .._model.fingerprint import SAMPLES, ModelFingerprint
 from .._probes.installation import hub_package
 from .._probes.versions import versions
 from ..errors import InputError, NotFoundError, UnsupportedError
@@ -54,6 +55,7 @@ def save(path: str | os.PathLike[str], past: Past, metadata: CacheMetadata, mode
         "rope_regime": metadata.rope_regime,
         "mask_assumed": metadata.mask_assumed,
         "fingerprint": metadata.fingerprint,
+        "weights": _describe_weights(metadata.model, tensors),
         "media": past.media and past.media[1:],
         "state": _describe_state(past, tensors),
     }
@@ -112,7 +114,7 @@ def load(path: str | os.PathLike[str], model_id: str | None) -> tuple[Past, Cach
         tensors = {name: _as_tensor(array, name in description["bfloat16"]) for name, array in arrays.items()}
         past, metadata, saved_id = (
             _read_past(description, tensors),
-            _read_metadata(description),
+            _read_metadata(description, tensors),
             description["model_id"],
         )
     except (KeyError, TypeError, ValueError, IndexError, ImportError, RecursionError) as error:
@@ -141,7 +143,7 @@ def _describe_state(past: Past, tensors: dict[str, Tensor]) -> dict[str, object]
             pass  # the tokens are saved in any case, and they are enough
         else:
             tensors.update(own)
-            return {"native": record, "traits": None if axes is None else list(axes.items())}
+            return {"native": record, "traits": None if axes is None else list(axes.items()), "edit": past.state[2:]}
     if past.tokens.width and not past.tokens.fields:
         raise UnsupportedError("This cache's state cannot be stored, and it does not know its tokens.")
     return None
@@ -157,12 +159,12 @@ def _read_state(description: Mapping[str, Any], tensors: Mapping[str, Tensor], b
             if saved["traits"] is None
             else {tuple(role): TensorAxes(*role_axes) for role, role_axes in saved["traits"]}
         )
-        return OpaqueState(deserialize(saved["native"], tensors), axes)
+        return OpaqueState(deserialize(saved["native"], tensors), axes, *map(int, saved.get("edit", ())))
     if saved["layers"] > len(tensors):
         raise ValueError("there are too few tensors")
     parts = (_under(f"layers.{number}", tensors) for number in range(saved["layers"]))
     layers = [as_layer([part[name] for name in _PARTS if name in part], number) for number, part in enumerate(parts)]
-    if common_shape(layers) != (batch, length - saved["pruned"]):
+    if common_shape(layers[:1] if saved["edited_to"] else layers) != (batch, length - saved["pruned"]):
         raise ValueError("the layers do not match the mask")
     return AttentionState(layers, saved["pruned"], saved["edited_to"])
 
@@ -189,7 +191,21 @@ def _read_tokens(group: str, tensors: Mapping[str, Tensor]) -> Tokens:
     return Tokens(fields, if_padded(mask), *mask.shape)
 
 
-def _read_metadata(description: Mapping[str, Any]) -> CacheMetadata:
+def _describe_weights(model: ModelFingerprint | None, tensors: dict[str, Tensor]) -> dict[str, object] | None:
+    if model is None:
+        return None
+    tensors["weights.samples"] = model.table()
+    return {"release": model.release, "settings": model.settings, "names": model.names, "dtypes": model.dtypes}
+
+
+def _read_metadata(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> CacheMetadata:
+    weights, model = description.get("weights"), None
+    if weights is not None:
+        samples = tensors["weights.samples"]
+        if samples.shape != (len(weights["names"]), SAMPLES):
+            raise ValueError("the samples do not match their names")
+        settings, names = dict(weights["settings"]), tuple(weights["names"])
+        model = ModelFingerprint(weights["release"], settings, names, (samples.flatten(),), weights["dtypes"])
     architecture, dtype = description["architecture"], description["dtype"]
     return CacheMetadata(
         architecture and tuple(architecture),
@@ -197,6 +213,7 @@ def _read_metadata(description: Mapping[str, Any]) -> CacheMetadata:
         description["rope_regime"],
         description["mask_assumed"],
         tuple(map(float, description["fingerprint"])),
+        model,
     )
 
 

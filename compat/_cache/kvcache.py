@@ -15,8 +15,7 @@ from .._kv.layer import Layer
 from .._kv.past import Past
 from .._kv.state import AttentionState, OpaqueState
 from .._kv.storage import held_bytes
-from .._model.wrappers import unwrap
-from .._probes.profile import profile_of
+from .._probes.inspection import inspect_model
 from ..errors import InputError, UnsupportedError
 from . import files
 from .editing import edited
@@ -88,13 +87,14 @@ class KVCache:
     @property
     def input_ids(self) -> Tensor | None:
         """The cached tokens, or None if they are not known."""
-        return self._past.tokens.fields.get("input_ids")
+        ids = self._past.tokens.fields.get("input_ids")
+        return None if ids is None else ids.clone()
 
     @property
     def attention_mask(self) -> Tensor:
         """The mask of the cached tokens, as [batch, length]."""
         past = self._past
-        return past.tokens.full_mask(past.device)
+        return past.tokens.full_mask(past.device).clone()
 
     def keep(self, length: int) -> KVCache:
         """Cut the cache down to its first tokens.
@@ -227,10 +227,10 @@ class KVCache:
         Raises:
             InputError: `native` does not fit the model, or the ids or the mask do not fit `native`.
         """
-        profile = profile_of(unwrap(model))
-        past = past_from_native(native, profile, input_ids, attention_mask)
-        check_geometry(past, profile)
-        return cls(past, CacheMetadata.of(profile, _dtype_of(past))._replace(mask_assumed=attention_mask is None))
+        inspection = inspect_model(model)
+        past = past_from_native(native, inspection.profile, input_ids, attention_mask)
+        check_geometry(past, inspection.profile)
+        return cls(past, CacheMetadata.of(inspection, _dtype_of(past))._replace(mask_assumed=attention_mask is None))
 
     @classmethod
     def from_tuples(

@@ -7,6 +7,7 @@ from torch import Tensor
 from .._kv.past import Past
 from .._kv.tokens import Tokens
 from ..errors import UnsupportedError
+from .documents import feed_documents
 from .loss import token_loss
 from .model_call import prepared
 from .routing import Method, choose_route
@@ -14,9 +15,11 @@ from .step import Job, StepRequest, StepResult
 from .stepping import CacheIgnored, feed, last_tokens
 from .unpadding import feed_unpadded
 
+_FEEDERS = {Method.DIRECT: feed, Method.UNPADDED: feed_unpadded, Method.BY_DOCUMENT: feed_documents}
+
 
 def run_step(job: Job, past: Past, request: StepRequest) -> StepResult:
-    output, after, route = (_run if past.pending is None else _run_after_pending)(job, past, request)
+    output, after, route, regime = (_run if past.pending is None else _run_after_pending)(job, past, request)
     if request.labels is not None and output.loss is None:
         output = output._replace(loss=_computed_loss(job, output.main, request.labels, request.new))
     if past.media is not None or request.media is not None:
@@ -26,7 +29,7 @@ def run_step(job: Job, past: Past, request: StepRequest) -> StepResult:
         after = after.without_state()
     if job.options and any(not name.startswith("output_") for name in job.options):
         after = after.without_tokens()  # the options shaped this state, so the tokens alone cannot reproduce it
-    return StepResult(output, after, route)
+    return StepResult(output, after, route, regime)
 
 
 def _run_after_pending(job: Job, past: Past, request: StepRequest) -> StepResult:
@@ -39,23 +42,24 @@ def _run_after_pending(job: Job, past: Past, request: StepRequest) -> StepResult
         step = _run(job, computed, widened)
         return step._replace(output=last_tokens(step.output, new.width))
     plain = job._replace(options={}, hidden_states=False, attentions=False, use_cache=True)
-    caught_up = run_step(plain, computed, StepRequest(past.pending, None, 1, past_regime=request.past_regime)).past
-    return _run(job, caught_up, request._replace(past_regime=None))
+    caught_up = run_step(plain, computed, StepRequest(past.pending, None, 1, past_regime=request.past_regime))
+    return _run(job, caught_up.past, request._replace(past_regime=caught_up.rope_regime))
 
 
 def _run(job: Job, past: Past, request: StepRequest) -> StepResult:
-    method, routed, past, passes_labels = choose_route(job, past, request)
+    method, routed, past, passes_labels, regime = choose_route(job, past, request)
     if method is Method.RECOMPUTE:
         return _recompute(job, past, request)
     if request.labels is not None and not passes_labels:
         request = request._replace(labels=None)
     try:
-        return (feed if method is Method.DIRECT else feed_unpadded)(prepared(routed), past, request)
+        step = _FEEDERS[method](prepared(routed), past, request)
     except CacheIgnored:
         # The model differs from its twin in a way that its config does not show.
-        if past.tokens.width and not past.tokens.fields:
+        if (past.tokens.width and not past.tokens.fields) or not job.use_cache:
             raise
         return _recompute(job._replace(use_cache=False), past, request)
+    return step._replace(rope_regime=regime) if regime else step
 
 
 def _recompute(job: Job, past: Past, request: StepRequest) -> StepResult:
@@ -65,10 +69,12 @@ def _recompute(job: Job, past: Past, request: StepRequest) -> StepResult:
         raise UnsupportedError(
             f"{type(job.model).__name__} must compute the cached tokens again for this call, but the cache does not "
             "know them. Pass input_ids= to KVCache.from_native or from_tuples, and give every call the same kinds "
-            "of input. compat.probe(model) shows the route."
+            "of input. A padded batch that a hook has pruned cannot be continued. compat.probe(model) shows the route."
         )
     start = Past(Tokens.empty(new.batch), source=past.source)
-    step = _run(job, start, StepRequest(whole, None, request.logits_to_keep or new.width, media))
+    labels = None if past.tokens.width else request.labels
+    count = 0 if labels is not None else request.logits_to_keep or new.width
+    step = _run(job, start, StepRequest(whole, labels, count, media))
     per_token = job.route.per_token or step.output.main.dim() == 3
     return step._replace(output=last_tokens(step.output, new.width)) if per_token else step
 

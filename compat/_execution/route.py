@@ -77,6 +77,16 @@ class ForwardSignature(NamedTuple):
         return None
 
 
+class InputFacts(NamedTuple):
+    """What a twin did with a kind of input other than ids and a mask. The defaults are those of plain ids."""
+
+    text_follows: bool = True  # plain text may continue a cache that holds such input
+    follows_cache: bool = True  # such input may come after a cache
+    padding: Padding = Padding.HOLES  # the hardest mask that may go with it
+    generates_alike: bool = True  # the model's own `generate` computes the logits of the uncached forward
+    separates_documents: bool = False  # given no mask and no cache, it keeps documents apart by their positions
+
+
 class Route(NamedTuple):
     """The defaults are the cautious choices, which hold for any model."""
 
@@ -100,6 +110,8 @@ class Route(NamedTuple):
     gives_attentions: bool = True  # asking for them does not change the output
     loss: Loss | None = None
     has_virtual_tokens: bool = False  # an adapter puts virtual tokens before the real ones
+    has_full_layers: bool = False  # each plain layer of its opaque cache holds every token
+    rebuilds_itself: bool = False  # a call may replace its modules, as a short input does BigBird's
     evidence: str = ""  # why the probe chose this stepping
 
     @property

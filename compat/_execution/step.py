@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
 from .._kv.media import Media
 from .._kv.past import Past
 from .._kv.tokens import Tokens
+from .._model.fixes import ModelFixes
 from .._model.rope import RopeSwitch
 from .outputs import CallOutput
-from .route import Route, Stepping
+from .route import InputFacts, Route, Stepping
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 IGNORED_LABEL = -100
+
+
+class ProbedLater(Protocol):
+    """What is probed only when a call first needs it."""
+
+    length_threshold: int | None  # past this width, a setting acts that a twin's few tokens do not reach
+
+    def long_route(self) -> Route: ...
+
+    def input_facts(self, past: Past, new: Tokens, media: Media | None) -> InputFacts: ...
 
 
 class Job(NamedTuple):
@@ -34,9 +45,10 @@ class Job(NamedTuple):
     rope_switch: RopeSwitch | None = None
     warn_slow: Callable[[str], None] = lambda reason: None
     needs_clone: bool = False  # a call would leave state on the model, so each runs on a shallow clone
-
-    def rope_regime(self, length: int) -> int:
-        return 0 if self.rope_switch is None else self.rope_switch.regime(length)
+    probes: ProbedLater | None = None  # None on a twin
+    fixes: ModelFixes = ModelFixes()
+    edit: str | None = None  # how the model differs from its twin, so that no cache of it is proven right
+    misnumbered: bool = False  # its layers would not each get a place in a cache
 
     def takes_single_tokens(self, past: Past) -> bool:
         stepping = self.route.stepping
@@ -57,3 +69,4 @@ class StepResult(NamedTuple):
     output: CallOutput
     past: Past
     route: Route  # the one that was taken
+    rope_regime: int = 0  # that of the new past's keys

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._kv.dynamic_cache import full_layer_lengths
 from .._kv.layer import Layer
 from .._kv.past import Past
 from .._kv.shared_prefix import defer_copies, deferred
 from .._kv.state import AttentionState, OpaqueState, State, write_state
-from .._kv.tokens import Tokens
+from .._kv.tokens import DOCUMENT_STARTS, Tokens
 from .._kv.trees import copy_containers
 from ..errors import UnsupportedError
 from .model_call import call, first_cache
@@ -29,13 +31,15 @@ def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
     route, new, source = job.route, request.new, past.source
     whole = past.tokens.join(new)
     cache = None if past.state is None else write_state(past.state, route.layout)
+    given = cache
+    given_keys = weakref.ref(past.state.layers[0].keys) if isinstance(past.state, AttentionState) else None
     size = 1 if job.takes_single_tokens(past) else new.width
     may_share = new.batch > 1 and source is None and isinstance(past.state, AttentionState)
     sharing = defer_copies(cache) if may_share else []
     if request.donated and isinstance(past.state, AttentionState) and isinstance(past.state.layers, list):
         past.state.layers.clear()  # upstream can now free each layer as it grows it
 
-    pruned = past.state.pruned if isinstance(past.state, AttentionState) else 0
+    pruned = 0 if past.state is None else past.state.pruned
     results = []
     for start in range(0, new.width, size):
         part = new.columns(start, start + size)
@@ -56,37 +60,58 @@ def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
 
     shared_layers = deferred(sharing, cache, whole.width - pruned) if sharing else None
     state = _state_in(cache, route, past.state, whole, shared_layers) if job.use_cache else None
+    if given_keys and not shared_layers and isinstance(state, AttentionState) and state.layers[0].keys is given_keys():
+        state = None  # it came back untouched
+    is_pruned = False
+    if state is not None and not shared_layers and (route.layout or not (request.media or past.media)):
+        state, is_pruned = _checked(job, state, past, whole, cache is given)
     if state is None and (past.state is not None or len(results) > 1):
         raise CacheIgnored(f"{type(job.model).__name__} did not return the cache that it was given.")
     if whole.width < route.min_prefix:
         state = None
     output = results[0] if len(results) == 1 else _joined(results, whole.width - pruned)
-    return StepResult(output, Past(whole, state, source), route)
+    after = Past(whole, state, source)
+    if is_pruned:  # its tokens would give the unpruned cache, and a mask cannot tell which columns are left
+        after = (after if whole.mask is None else after.without_state()).without_tokens()
+    return StepResult(output, after, route)
 
 
 def _state_in(
     native: object, route: Route, before: State | None, whole: Tokens, shared_layers: Sequence[Layer] | None
 ) -> State | None:
-    """The state in a cache that a model returned, or None if it does not hold the tokens that it should."""
+    """The state in a cache that a model returned, or None if it is not of the route's kind."""
     if native is None:
         return None
+    pruned, edited_to = (0, 0) if before is None else (before.pruned, before.edited_to)
     if route.layout is None:
         is_short = route.axes is None and int(getattr(native, "get_seq_length", int)()) != whole.width
-        return None if is_short else OpaqueState(copy_containers(native), route.axes)
-    pruned, edited_to = before[1:] if isinstance(before, AttentionState) else (0, 0)
-    if shared_layers:
-        return AttentionState(shared_layers, pruned, edited_to)
-    layers = route.layout.read(native, whole.batch)
-    for layer in layers or ():
-        if layer.keys.shape[2] != whole.width - pruned:
-            return None
+        return None if is_short else OpaqueState(copy_containers(native), route.axes, pruned, edited_to)
+    layers = shared_layers or route.layout.read(native, whole.batch)
     return AttentionState(layers, pruned, edited_to) if layers else None
+
+
+def _checked(job: Job, state: State, past: Past, whole: Tokens, is_same_object: bool) -> tuple[State | None, bool]:
+    """The state, or None if it does not hold the tokens that it should; and whether a hook has pruned it."""
+    if isinstance(state, AttentionState):
+        lengths = {layer.keys.shape[2] for layer in state.layers}
+    else:
+        lengths = full_layer_lengths(state.native) if job.route.has_full_layers and state.axes is not None else set()
+    if not lengths or lengths == {whole.width - state.pruned}:
+        return state, False
+    if job.probes is None:
+        return None, False
+    started_afresh = past.state is not None and not is_same_object and lengths == {whole.width - past.tokens.width}
+    if started_afresh or max(lengths) > whole.width:
+        raise CacheIgnored(f"{type(job.model).__name__} returned a cache of other tokens than it was given.")
+    held = state.layers[0].keys.shape[2] if isinstance(state, AttentionState) else int(state.native.get_seq_length())
+    return state._replace(pruned=whole.width - held, edited_to=whole.width), True
 
 
 def inputs_for(job: Job, seen: Tokens, part: Tokens, pruned: int = 0) -> dict[str, Any]:
     """The inputs of one call: `part` is fed, and ends the tokens `seen` so far."""
     route, parameters = job.route, job.route.signature.parameters
     inputs: dict[str, Any] = dict(part.fields)
+    inputs.pop(DOCUMENT_STARTS, None)
     start = seen.width - part.width
     if route.stepping is Stepping.REPLAY and job.use_cache:
         # BART to 4.0 reads the last token alone, and takes its position from the width.

@@ -124,8 +124,10 @@ def _repadded(job: Job, groups: list[_Group], past: Past, new: Tokens) -> StepRe
         hidden_states=by_layer([result.hidden_states for result in results], by_token),
         attentions=by_layer(attentions, by_pair),
     )
-    after = Past(whole, _repadded_state(groups, whole.width), _repadded_source(groups, past.source))
-    return StepResult(result, after, job.route)
+    after = Past(whole, None, _repadded_source(groups, past.source))
+    if any(group.step.past.state and group.step.past.state.edited_to for group in groups):
+        return StepResult(result, after.without_tokens(), job.route)  # pruned rows have no columns to go back to
+    return StepResult(result, after._replace(state=_repadded_state(groups, whole.width)), job.route)
 
 
 def _repadded_state(groups: list[_Group], width: int) -> AttentionState | None:

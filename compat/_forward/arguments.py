@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Callable
 
 import torch
+import transformers
 from torch import Tensor, nn
 
 from .._execution.route import CACHE_KEYWORDS, Loss
@@ -13,6 +14,7 @@ from .._execution.step import IGNORED_LABEL
 from .._inputs import Inputs, as_ids, as_tensor
 from .._kv.past import EncoderInput, Past
 from .._kv.tokens import Tokens, if_padded
+from .._model.tracing import is_exporting
 from .._probes.profile import Profile
 from ..changes.keywords import spellings
 from ..errors import InputError, suggestion
@@ -24,6 +26,10 @@ _PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids", "mm_token_type_ids
 _ON_EVERY_RELEASE = frozenset(
     {"input_ids", "attention_mask", "labels", "output_hidden_states", "output_attentions", "use_cache"}
     | {"return_dict", "logits_to_keep", "cache_position"}
+)
+# From 4.54, upstream lists the keywords that its models take through `**kwargs`, such as `num_items_in_batch`.
+_SHARED_KEYWORDS = tuple(
+    getattr(getattr(getattr(transformers, "utils", None), "TransformersKwargs", None), "__annotations__", ())
 )
 _OLD_SPELLINGS = {
     **dict.fromkeys(CACHE_KEYWORDS, "the keyword cache="),
@@ -39,6 +45,8 @@ def check_keywords(named: Inputs, model: nn.Module, profile: Profile, also: Call
             raise InputError(f"{name} is how some releases spell it. With compat, use {_OLD_SPELLINGS[name]}.")
         if name not in _ON_EVERY_RELEASE and name not in parameters:
             known = {*_ON_EVERY_RELEASE, *parameters, *getattr(model, "special_peft_forward_args", ())}
+            if profile.route.signature.is_open:
+                known.update(_SHARED_KEYWORDS)
             if name not in known:
                 choices = (known - _OLD_SPELLINGS.keys()) | also() | {"cache"}
                 raise InputError(f"{profile.name} takes no keyword {name!r}. {suggestion(name, choices)}")
@@ -159,6 +167,8 @@ def check_length(old: Tokens, new: Tokens, limit: int | None, name: str) -> None
 
 
 def _check_range(ids: Tensor, name: str, size: int, table: str) -> None:
+    if is_exporting():
+        return
     # For a few ids, a list is faster than two reductions.
     values = [*chain(*ids.tolist())] if ids.numel() <= 64 else [int(ids.min()), int(ids.max())]
     if min(values) < 0 or max(values) >= size:

@@ -15,13 +15,13 @@ from .._kv.state import AttentionState
 from .._kv.tokens import Padding, Tokens
 from .._model.special_tokens import special_token_ids, start_token
 from .._probes.profile import Profile
-from ..errors import InputError, UnsupportedError
+from ..errors import InputError
 from .arguments import check_length, split_mask, take_fields
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-_SIGNALS = ("input_values",)  # beside those that `is_media` knows
+_SIGNALS = ("input_values", "flattened_patches", "bbox")  # beside those that `is_media` knows
 
 
 def take_source(named: Inputs, past: Past, profile: Profile, vocabulary: int | None) -> EncoderInput:
@@ -39,14 +39,14 @@ def take_source(named: Inputs, past: Past, profile: Profile, vocabulary: int | N
             )
         return past.source
     tokens = given.tokens
-    if isinstance(past.state, AttentionState) and tokens.width:
+    if isinstance(past.state, AttentionState) and tokens.width and not given.signal:
         # A native cache comes without its source; its cross-attention keys are in the caller's columns.
         cross = past.state.layers[0].tensors[2]
         if (len(cross), cross.shape[2]) != (tokens.batch, tokens.width):
             raise InputError(f"The cache was computed for another source, of shape [{len(cross)}, {cross.shape[2]}].")
-        return given
+        return given._replace(tokens=tokens.cloned())
     if given.states is not None or given.signal or (past.state is not None and past.tokens.width):
-        return given
+        return given._replace(tokens=tokens.cloned())
     limit = profile.source_limit
     check_length(Tokens.empty(tokens.batch), tokens, limit, f"{profile.name}'s encoder")
     if not min(tokens.counts()):
@@ -69,13 +69,13 @@ def decoder_ids_for(labels: Tensor, model: PreTrainedModel, pad_id: int) -> Tens
 def _given_source(named: Inputs, vocabulary: int | None, has_text_source: bool) -> EncoderInput | None:
     mask, encoded = named.pop("attention_mask", None), named.pop("encoder_outputs", None)
     states = encoded if encoded is None or isinstance(encoded, Tensor) else encoded[0]
+    states = None if states is None else states.clone()  # the cache will keep them, and the caller may write to them
     signal = {name: named.pop(name).clone() for name in list(named) if name in _SIGNALS or is_media(name, named[name])}
-    if signal and ("input_ids" in named or "inputs_embeds" in named):
-        raise UnsupportedError("compat takes an encoder's source as text or as one signal, but not as both at once.")
-    if signal or (states is not None and not has_text_source):
+    has_text = "input_ids" in named or "inputs_embeds" in named
+    if not has_text and (signal or (states is not None and not has_text_source)):
         batch = next(len(item) for item in (*signal.values(), states) if item is not None)
         return EncoderInput(Tokens.empty(batch), states, signal if mask is None else {**signal, "attention_mask": mask})
-    if "input_ids" in named or "inputs_embeds" in named:
+    if has_text:
         tokens = Tokens.of(take_fields(named, "", vocabulary))
     elif states is not None:
         tokens = Tokens({}, None, *states.shape[:2])
@@ -84,7 +84,7 @@ def _given_source(named: Inputs, vocabulary: int | None, has_text_source: bool) 
     else:
         raise InputError("attention_mask is the source's mask, but no source was given. Use decoder_attention_mask.")
     _, tokens = split_mask(mask, "attention_mask", tokens, Past(Tokens.empty(tokens.batch)), assumed=False)
-    return EncoderInput(tokens, states)
+    return EncoderInput(tokens, states, signal)
 
 
 def _is_same(given: EncoderInput, kept: EncoderInput) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+import torch
 from torch import nn
 
 from .._cache.access import as_kvcache, metadata_of, release, usable_past
@@ -14,17 +13,15 @@ from .._execution.step import StepRequest
 from .._inputs import Inputs, InputsLike, moved_in_place, named_inputs
 from .._kv.media import Media, is_media
 from .._kv.past import Past
-from .._kv.tokens import Tokens
-from .._model.wrappers import WeightInfo, unwrap, weight_info
-from .._probes.profile import Profile, profile_of
+from .._kv.tokens import DOCUMENT_STARTS, Tokens
+from .._model.tracing import is_exporting
+from .._probes.inspection import Inspection, inspect_model
+from .._probes.profile import Profile
 from ..errors import InputError
 from . import arguments
 from .encoder_input import decoder_ids_for, take_source
 from .job import make_job
 from .output import ForwardOutput, make_output
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
 
 
 def forward(
@@ -55,15 +52,14 @@ def forward(
         InputError: An argument is wrong, or the cache does not fit the model.
         UnsupportedError: This model has no right way to do it on this release.
     """
-    inner = unwrap(model)
-    profile = profile_of(inner)
-    weights = weight_info(inner, profile.embedding_path)
+    inspection = inspect_model(model)
+    inner, profile, weights = inspection[:3]
     named = named_inputs(inputs, **kwargs)
     arguments.check_keywords(named, model, profile)
     moved_in_place(named, weights.device)
     kvcache = as_kvcache(cache, inner)
-    past, request = _take_request(named, kvcache, inner, profile, weights)
-    job = make_job(model, inner, profile, named, rollback)
+    past, request = _take_request(named, kvcache, inspection)
+    job = make_job(model, inspection, named, rollback)
     if donate and isinstance(cache, KVCache):
         release(cache)
         past, request = past.with_own_layer_list(), request._replace(donated=True)
@@ -71,16 +67,15 @@ def forward(
     step = run_step(job, past, request)
     output = make_output(step, job, request)
     if profile.route.causal is not False:
-        metadata = CacheMetadata.of(profile, weights.dtype, job.rope_regime(step.past.tokens.width))
+        metadata = CacheMetadata.of(inspection, weights.dtype, step.rope_regime)
         output.cache = KVCache(step.past, metadata, step.output.cache)
     return output
 
 
-def _take_request(
-    named: Inputs, cache: KVCache | None, model: PreTrainedModel, profile: Profile, weights: WeightInfo
-) -> tuple[Past, StepRequest]:
+def _take_request(named: Inputs, cache: KVCache | None, inspection: Inspection) -> tuple[Past, StepRequest]:
     """Remove from `named` all that describes tokens, and check it against the cache."""
-    past = Past(Tokens.empty(1)) if cache is None else usable_past(cache, profile, weights)
+    model, profile, weights = inspection[:3]
+    past = Past(Tokens.empty(1)) if cache is None else usable_past(cache, inspection)
     metadata = CacheMetadata() if cache is None else metadata_of(cache)
     labels, logits_to_keep = arguments.take_labels(named, profile), arguments.take_logits_to_keep(named)
     # With images or audio among the inputs, ids outside the vocabulary may mark their places.
@@ -96,6 +91,8 @@ def _take_request(
     new = Tokens.of(arguments.take_fields(named, prefix, vocabulary))
     mask_name = prefix + "attention_mask"
     past = past.sized_for(new.batch)
+    if "position_ids" in new.fields and mask_name not in named and profile.route.causal and not signature.seq2seq:
+        new = _with_document_starts(new, past, profile)
     past, new = arguments.split_mask(named.pop(mask_name, None), mask_name, new, past, metadata.mask_assumed)
     if not past.tokens.width:
         new = new.cloned()  # the cache will keep these, and the caller may write to them
@@ -112,3 +109,17 @@ def _take_request(
             raise InputError("labels need the logits of every token, so they cannot go with logits_to_keep.")
         labels = arguments.aligned_labels(labels, new, profile, vocabulary)
     return past, StepRequest(new, labels, logits_to_keep, media, metadata.rope_regime)
+
+
+def _with_document_starts(new: Tokens, past: Past, profile: Profile) -> Tokens:
+    """With no mask, positions that start again mark a new document. Some models take any jump for one."""
+    if (past.tokens.width and DOCUMENT_STARTS not in past.tokens.fields) or is_exporting():
+        return new
+    positions = new.fields["position_ids"]
+    before = past.tokens.fields["position_ids"][:, -1:] if past.tokens.width else positions[:, :1] - 1
+    steps = positions - torch.cat([before, positions[:, :-1]], 1)
+    if not past.tokens.width and not bool((steps != 1).any()):
+        return new
+    starts = steps != 1 if profile.input_facts(past, new, None).separates_documents else steps < 1
+    is_packed = past.tokens.width or bool(starts.any())
+    return new._replace(fields={**new.fields, DOCUMENT_STARTS: starts.long()}) if is_packed else new

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from torch import nn
 
 from .._execution.step import Job
 from .._inputs import Inputs
-from .._probes.profile import Profile
+from .._probes.inspection import Inspection
 from .._probes.versions import versions
 from ..errors import InputError, UnsupportedError
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
 
-
-def make_job(model: nn.Module, inner: PreTrainedModel, profile: Profile, named: Inputs, rollback: bool) -> Job:
+def make_job(model: nn.Module, inspection: Inspection, named: Inputs, rollback: bool) -> Job:
     """`named` holds no more tokens. Its switches are taken out, and the rest goes to the model as it is."""
+    profile = inspection.profile
     use_cache = named.pop("use_cache", True)
     hidden_states = named.pop("output_hidden_states", profile.default_outputs[0])
     attentions = named.pop("output_attentions", profile.default_outputs[1])
@@ -27,16 +23,10 @@ def make_job(model: nn.Module, inner: PreTrainedModel, profile: Profile, named: 
         raise UnsupportedError(
             f"{profile.name} gives no attentions with {versions}: {profile.findings.evidence['attentions']}."
         )
-    return Job(
-        model,
-        inner,
-        profile.route,
+    return inspection.job(model)._replace(
         options=named,
         hidden_states=bool(hidden_states),
         attentions=bool(attentions),
         use_cache=bool(use_cache),
         rollback=rollback,
-        width_limit=profile.position_limit,
-        rope_switch=profile.rope_switch,
-        warn_slow=profile.warn_slow,
     )

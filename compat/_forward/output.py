@@ -79,7 +79,7 @@ def make_output(step: StepResult, job: Job, request: StepRequest) -> ForwardOutp
     output.hidden_states = result.hidden_states if job.hidden_states else None
     output.attentions = result.attentions if job.attentions else None
     output.native = result.native
-    output._mask = request.new.mask
+    output._mask = None if request.new.mask is None else request.new.mask.clone()
     return output
 
 

@@ -12,10 +12,13 @@ from .._cache.kvcache import KVCache
 from .._model import configs
 from .._model.shallow_clone import shallow_clone
 from .._model.wrappers import unwrap, weight_info
-from .._probes.faults import uncached_fault
-from .._probes.profile import ModelProbe, learn_from, probe, profile_of
+from .._probes.faults import sdpa_error
+from .._probes.inspection import accept_edits, trusting_edits
+from .._probes.isolation import isolated
+from .._probes.profile import Profile, learn_from, profile_of
+from .._probes.report import ModelProbe, probe
 from .._probes.trials import PREFIX, ROWS, WIDTH, ProbeHarness, attempt
-from .._probes.twin import ordinary_ids
+from .._probes.twin import ordinary_ids, twin_of
 from ..errors import CompatError
 from .forward import forward
 from .output import ForwardOutput
@@ -62,7 +65,8 @@ class Verification:
 def verify(model: nn.Module) -> Verification:
     """Run a few short sequences through this very model, with and without a cache, and compare the results.
 
-    For a model that has no twin, this also finds its route, which `forward` then takes.
+    For a model that has no twin, this also finds its route, which `forward` then takes. A model whose layers were
+    replaced or patched gets its cache back if the checks pass.
 
     Args:
         model: A transformers model, wrapped or not. It is left as it was.
@@ -79,18 +83,38 @@ def verify(model: nn.Module) -> Verification:
     tolerance = _TOLERANCES.get(torch.bfloat16 if is_quantized else weight_info(inner).dtype, 1e-4)
     if profile_of(inner).route.per_token is None:
         learn_from(inner, tolerance)
+    profile = profile_of(inner)
     trials = _Trials(resting, tolerance)
-    checks = [Check(name, *attempt(trial)) for name, trial in trials.all().items()]
-    fault = uncached_fault(profile_of(inner))
-    checks.append(Check("the release's own uncached forward", fault is None, fault or "showed no known fault"))
+    with trusting_edits(resting):
+        checks = [Check(name, *attempt(trial)) for name, trial in trials.all().items()]
+    if all(check.ok for check in checks):
+        accept_edits(model)
+    checks.append(Check("the release's own uncached forward", *_own_forward_check(profile)))
     return Verification(probe(model), tolerance, tuple(checks))
+
+
+def _own_forward_check(profile: Profile) -> tuple[bool, str]:
+    findings, fixes = profile.findings, profile.fixes
+    if fixes.eager or fixes.narrower_window:
+        fault = "lets one token too many through its window" if fixes.narrower_window else "ignores a setting with SDPA"
+        return True, f"{fault}, which compat corrects"
+
+    def error_on_twin() -> float | None:
+        with twin_of(findings.twin_class(), findings.twin_config) as twin:
+            return sdpa_error(twin, findings.route)
+
+    error = None if findings.twin_config is None else isolated(error_on_twin)
+    return (
+        error is None,
+        "showed no known fault" if error is None else f"differs by {error:.2g} between SDPA and eager attention",
+    )
 
 
 class _Trials:
     def __init__(self, model: nn.Module, tolerance: float) -> None:
         self.model, self.profile = model, profile_of(unwrap(model))
         try:
-            self.harness = ProbeHarness(model, self.profile.route, tolerance)
+            self.harness = ProbeHarness(self.profile.fixes.applied_to(model), self.profile.route, tolerance)
         except Exception as error:
             raise CompatError(f"{self.profile.name} does not run on token ids alone, even uncached: {error}") from error
 

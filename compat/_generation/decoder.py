@@ -20,8 +20,7 @@ from .._inputs import Inputs
 from .._kv.media import Media
 from .._kv.past import Past
 from .._kv.tokens import Padding, Tokens, last_real_columns
-from .._model.wrappers import unwrap, weight_info
-from .._probes.profile import profile_of
+from .._probes.inspection import Inspection
 from ..errors import UnsupportedError
 from .prompt import Prompt, common_length
 
@@ -29,14 +28,16 @@ from .prompt import Prompt, common_length
 class Decoder:
     """Checks the prompt once, and then hands each step straight to the executor."""
 
-    def __init__(self, model: nn.Module, prompt: Prompt, options: Mapping[str, Any], drafts: bool) -> None:
+    def __init__(
+        self, model: nn.Module, inspection: Inspection, prompt: Prompt, options: Mapping[str, Any], drafts: bool
+    ) -> None:
         """With `drafts`, the search may take back tokens that it has asked about."""
-        inner = unwrap(model)
-        profile = self._profile = profile_of(inner)
-        self._weights = weight_info(inner, profile.embedding_path)
+        self._inspection = inspection
+        inner, profile, self._weights = inspection[:3]
+        self._profile = profile
         self._prompt, self._drafts, self._chunk = prompt, drafts, options.get("prefill_chunk_size")
         named = Inputs(prompt.others, use_cache=options.get("use_cache", True))
-        self._job = make_job(model, inner, profile, named, rollback=drafts or bool(options.get("rollback")))
+        self._job = make_job(model, inspection, named, rollback=drafts or bool(options.get("rollback")))
         self._ids_name, self._vocabulary = "input_ids", self._weights.vocabulary
         if profile.route.signature.seq2seq:
             self._ids_name = "decoder_input_ids"
@@ -94,11 +95,11 @@ class Decoder:
             restore = self._order.argsort(1).repeat_interleave(len(new_tokens) // batch, 0)
             later = torch.arange(restore.shape[1], past.tokens.width, device=restore.device)
             past = past.rearranged(torch.cat([restore, later.expand(len(restore), -1)], 1))
-        metadata = CacheMetadata.of(self._profile, self._weights.dtype, self._regime)
-        return KVCache(past.ended_with(self._continued(new_tokens, 0, mask), kept), metadata)
+        metadata = CacheMetadata.of(self._inspection, self._weights.dtype, self._regime)
+        return KVCache(past.ended_with(self._continued(new_tokens, 0, mask).cloned(), kept), metadata)
 
     def _prefill(self, copies: int) -> None:
-        tail, prompt = self._tail.cloned(), self._prompt  # the cache will keep these, and the caller may write to them
+        tail, prompt = self._tail, self._prompt
         job, media = self._start(tail)
         first_end = tail.width - 1 if tail.mask is None else int(last_real_columns(tail.mask).min())
         # All but the last step only fill the cache; the last holds every row's last real token.
@@ -116,7 +117,7 @@ class Decoder:
         """Check the prompt and take over its cache. Gives the job and the media of the first step."""
         prompt, profile, job = self._prompt, self._profile, self._job
         if prompt.cache is not None:
-            self._past = usable_past(prompt.cache, profile, self._weights).sized_for(tail.batch)
+            self._past = usable_past(prompt.cache, self._inspection).sized_for(tail.batch)
             self._regime = metadata_of(prompt.cache).rope_regime
         if profile.route.signature.seq2seq:
             named = Inputs(prompt.source)
@@ -124,13 +125,12 @@ class Decoder:
             self._past = arguments.with_source(self._past, source, tail)
             if named:  # the encoder's other keywords, which count only while it runs
                 named.update(job.options, use_cache=job.use_cache)
-                job = make_job(job.model, job.inner, profile, named, job.rollback)
+                job = make_job(job.model, self._inspection, named, job.rollback)
         if not prompt.media:  # ids outside the vocabulary may mark the places of images or audio
             arguments.check_ids(tail, self._ids_name, self._vocabulary)
             return job, None
-        given = {name: item.clone() for name, item in prompt.media.items()}
         ids = tail.fields.get("input_ids")
-        return job, Media.of(given, ids, profile.placeholders, self._past.tokens.width, tail.width)
+        return job, Media.of(prompt.media, ids, profile.placeholders, self._past.tokens.width, tail.width)
 
     def _step(self, job: Job, new: Tokens, count: int, media: Media | None = None) -> Tensor:
         """Add `new` to the past, and give the logits of its last `count` tokens."""
@@ -140,7 +140,7 @@ class Decoder:
         step = run_step(job, self._past, StepRequest(new, None, count, media, self._regime, donated=self._owns_past))
         if not self._owns_past and main_name(step.output, job.inner) != "logits":
             raise UnsupportedError(f"{type(job.model).__name__} has no head, so it cannot generate.")
-        self._past, self._regime, self._owns_past = step.past, job.rope_regime(step.past.tokens.width), True
+        self._past, self._regime, self._owns_past = step.past, step.rope_regime, True
         logits = step.output.main
         return logits[:, -count:] if logits.dim() == 3 else logits
 

@@ -3,57 +3,21 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from .._cache.kvcache import KVCache
-from .._cache.metadata import CacheMetadata
 from .._inputs import InputsLike
-from .._kv.media import Media
-from .._kv.past import Past
-from .._kv.tokens import Tokens
 from .._probes import decoding
-from ..errors import UnsupportedError
+from .._probes.inspection import inspect_model
 from .model_generate import needs_own_generate, own_generate
+from .output import GenerateOutput, make_output
+from .override import OverrideCall, override_call, run_override
 from .plan import Plan, make_plan
-from .prompt import Prompt
-from .search import SearchResult, search
+from .search import SearchResult, beam_rules, search
 from .stopping import Sink, StopTracker
-
-
-class GenerateOutput:
-    """What `generate` returns. Rows that ended early are filled with the pad token.
-
-    Attributes:
-        new_tokens: The generated tokens, without the prompt.
-        attention_mask: The mask of `sequences`.
-        cache: A cache of all of `sequences`.
-        native: What the release's `generate` returned. Its rows are padded on the left.
-    """
-
-    __slots__ = ("_sequences", "attention_mask", "cache", "native", "new_tokens")
-
-    new_tokens: Tensor
-    attention_mask: Tensor
-    cache: KVCache
-    native: Any
-    _sequences: Tensor | None
-
-    @property
-    def sequences(self) -> Tensor:
-        """The prompt, padded as it was given, and then the new tokens. A prompt of embeddings is left out.
-
-        Raises:
-            UnsupportedError: The prompt began in a cache that does not know its tokens.
-        """
-        if self._sequences is None:
-            raise UnsupportedError("The cache did not know its tokens, so the sequence is not whole. Use new_tokens.")
-        return self._sequences
-
-    def __repr__(self) -> str:
-        return f"GenerateOutput(new_tokens={list(self.new_tokens.shape)}, cache={self.cache})"
 
 
 def generate(
@@ -75,10 +39,21 @@ def generate(
         InputError: An argument is wrong, or the cache does not fit the model.
         UnsupportedError: This release lacks an option, or this model cannot generate.
     """
-    return run(make_plan(model, inputs, cache, options), None)
+    return run(prepare(model, inputs, cache, options), None)
 
 
-def run(plan: Plan, sink: Sink | None) -> GenerateOutput:
+def prepare(
+    model: nn.Module, inputs: InputsLike | None, cache: object, keywords: Mapping[str, object]
+) -> Plan | OverrideCall:
+    inspection = inspect_model(model)
+    return override_call(model, inspection, inputs, cache, keywords) or make_plan(
+        model, inspection, inputs, cache, keywords
+    )
+
+
+def run(plan: Plan | OverrideCall, sink: Sink | None) -> GenerateOutput:
+    if isinstance(plan, OverrideCall):
+        return run_override(plan, sink)
     streamer, prompt = plan.options.get("streamer"), plan.prompt
     if streamer is not None:
         streamer.put(torch.zeros(prompt.tail.batch, 0, dtype=torch.long) if prompt.ids is None else prompt.ids.cpu())
@@ -88,27 +63,29 @@ def run(plan: Plan, sink: Sink | None) -> GenerateOutput:
             for column in tokens.t().cpu():
                 streamer.put(column)
         if sink is not None:
-            sink(tokens, mask)
+            sink(tokens.clone(), mask)  # the reader may write to them
 
     is_watched = sink is not None or streamer is not None
     stops = StopTracker(plan.ends, plan.pad, plan.device, pass_on if is_watched else None)
     with torch.no_grad():
-        groups = _groups_for_beams(prompt) if plan.beams > 1 else []
+        groups = _groups_for_beams(plan) if plan.beams > 1 else []
         if groups:
             found = _search_in_groups(plan, groups, stops)
         else:
             found = (own_generate if needs_own_generate(plan) else search)(plan, stops, is_watched)
     if streamer is not None:
         streamer.end()
-    return _output(plan, found)
+    return make_output(plan, found)
 
 
-def _groups_for_beams(prompt: Prompt) -> list[list[int]]:
+def _groups_for_beams(plan: Plan) -> list[list[int]]:
     """The rows that can be searched together, or nothing if they all can."""
-    counts = prompt.tokens.counts()
+    prompt, counts = plan.prompt, plan.prompt.tokens.counts()
+    if prompt.others or prompt.all_media:  # these cannot be split by row
+        return []
     if len(counts) > 1 and not decoding.beams_keep_rows_apart(padded=False):
         return [[row] for row in range(len(counts))]
-    if prompt.tokens.mask is None or decoding.beams_keep_rows_apart(padded=True):
+    if prompt.tokens.mask is None or beam_rules(plan) or decoding.beams_keep_rows_apart(padded=True):
         return []
     return [[row for row, own in enumerate(counts) if own == count] for count in sorted(set(counts))]
 
@@ -131,27 +108,3 @@ def _search_in_groups(plan: Plan, groups: list[list[int]], stops: StopTracker) -
 
 def _as_row_of(group: list[int], allowed: Callable[[int, Tensor], Any], row: int, ids: Tensor) -> object:
     return allowed(group[row], ids)
-
-
-def _output(plan: Plan, found: SearchResult) -> GenerateOutput:
-    prompt, copies = plan.prompt, plan.copies
-    before = prompt.tokens.map(lambda rows: rows.repeat_interleave(copies, 0), len(found.mask), prompt.tokens.width)
-    output = GenerateOutput()
-    output.new_tokens, output.native = found.new_tokens, found.native
-    output._sequences, output.attention_mask = None if plan.has_hidden_prefix else found.new_tokens, found.mask
-    if prompt.ids is not None:
-        output._sequences = torch.cat([prompt.ids.repeat_interleave(copies, 0), found.new_tokens], 1)
-    if prompt.ids is not None or plan.has_hidden_prefix:
-        output.attention_mask = torch.cat([before.full_mask(plan.device), found.mask], 1)
-    if found.cache is not None:
-        output.cache = found.cache
-    else:
-        tokens = before.join(Tokens.of({"input_ids": found.new_tokens}, found.mask))
-        past, ids = Past(tokens), tokens.fields.get("input_ids")
-        if prompt.all_media:
-            past = past._replace(
-                media=Media.of(prompt.all_media, ids, plan.profile.placeholders, 0, prompt.tokens.width)
-            )
-        is_unknown = prompt.others or (prompt.all_media and copies > 1)
-        output.cache = KVCache(past.without_tokens() if is_unknown else past, CacheMetadata.of(plan.profile, None))
-    return output

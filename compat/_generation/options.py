@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Mapping
 
+import transformers
 from torch import Tensor
 
 from .._model.special_tokens import TOKEN_IDS, special_token_ids
@@ -60,6 +62,8 @@ def resolve(given: Mapping[str, Any], model: PreTrainedModel) -> dict[str, Any]:
     given = dict(given)
     inherited = {**model_settings(model), **_chosen_in(given.pop("generation_config", None))}
     merged = {**inherited, **given}
+    if merged.get("do_sample") and merged.get("top_k", 1) is None:
+        merged["top_k"] = 0  # left out, it would be upstream's 50
     unused = (() if merged.get("do_sample") else _SAMPLING) + (() if (merged.get("num_beams") or 1) > 1 else _BEAMS)
     for absolute, relative in (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens")):
         if given.get(absolute) is not None and relative not in given:
@@ -130,5 +134,13 @@ def model_settings(model: PreTrainedModel) -> dict[str, Any]:
     if getattr(config, "force_bos_token_to_be_generated", False):  # BART's spelling to 4.3
         on_config.setdefault("forced_bos_token_id", config.bos_token_id)
     settings = {**on_config, **settings_on(own), **special_token_ids(model)}
+    if own is not None and vars(own).get("top_k", 1) is None and _fills_in_top_k():
+        settings["top_k"] = None
     settings.pop("use_cache", None)  # training often leaves it off, and a cache changes nothing but the time
     return settings
+
+
+@lru_cache(maxsize=None)
+def _fills_in_top_k() -> bool:
+    """Before 5.0 it does, so there None was chosen."""
+    return transformers.GenerationConfig().top_k is not None

@@ -9,11 +9,12 @@ from torch import nn
 
 from .._cache.access import as_kvcache
 from .._forward import arguments
-from .._inputs import InputsLike, moved_in_place, named_inputs
+from .._inputs import Inputs, InputsLike, moved_in_place, named_inputs
 from .._model import configs
+from .._model.signatures import overrides
 from .._model.special_tokens import TOKEN_IDS, end_tokens
-from .._model.wrappers import unwrap, weight_info
-from .._probes.profile import Profile, profile_of
+from .._probes.inspection import Inspection
+from .._probes.profile import Profile
 from ..errors import InputError, UnsupportedError, suggestion
 from .options import is_option, option_names, resolve
 from .prompt import Prompt, take_prompt
@@ -31,7 +32,7 @@ _NOT_FOR_GENERATE = ("labels", "logits_to_keep", "donate")
 
 class Plan(NamedTuple):
     model: nn.Module
-    profile: Profile
+    inspection: Inspection
     prompt: Prompt
     options: dict[str, Any]  # those left for the release, without lengths and end tokens
     max_new: int
@@ -41,6 +42,15 @@ class Plan(NamedTuple):
     pad: int
     vocabulary: int
     has_hidden_prefix: bool  # a tail was given after a cache that does not know its tokens
+
+    @property
+    def profile(self) -> Profile:
+        return self.inspection.profile
+
+    @property
+    def rows(self) -> int:
+        """The number of returned rows."""
+        return self.prompt.tail.batch * self.copies
 
     @property
     def beams(self) -> int:
@@ -56,12 +66,15 @@ class Plan(NamedTuple):
         return self.prompt.tail.device
 
 
-def make_plan(model: nn.Module, inputs: InputsLike | None, cache: object, keywords: Mapping[str, Any]) -> Plan:
-    inner = unwrap(model)
-    profile = profile_of(inner)
-    weights = weight_info(inner, profile.embedding_path)
+def make_plan(
+    model: nn.Module, inspection: Inspection, inputs: InputsLike | None, cache: object, keywords: Mapping[str, Any]
+) -> Plan:
+    inner, profile, weights = inspection[:3]
     head = inner.get_output_embeddings() or getattr(inner, "lm_head", None)  # early GPT-J does not report its head
-    if profile.route.causal is False or (head is None and not getattr(inner, "can_generate", bool)()):
+    has_head = head is not None or getattr(inner, "can_generate", bool)()
+    # XLNet and PaliGemma attend both ways, and say in this method how they generate all the same.
+    has_own_way = len(overrides(type(inner), "prepare_inputs_for_generation")) > 1 and "MaskedLM" not in profile.name
+    if not has_head or (profile.route.causal is False and not has_own_way):
         raise UnsupportedError(f"{profile.name} cannot generate: that needs a causal model with a language-model head.")
     options = resolve({name: value for name, value in keywords.items() if is_option(name)}, inner)
     named = named_inputs(inputs, **{name: value for name, value in keywords.items() if not is_option(name)})
@@ -73,6 +86,10 @@ def make_plan(model: nn.Module, inputs: InputsLike | None, cache: object, keywor
     named.update(speech)
     moved_in_place(named, weights.device)
     has_tail = "cache_position" in named
+    # A stream reads these later, and the cache keeps them.
+    named.update({name: item.clone() for name, item in named.items() if isinstance(item, torch.Tensor)})
+    if not has_tail:
+        _infer_mask(named, options)
     prompt = take_prompt(named, as_kvcache(cache, inner), options, profile, model)
 
     has_hidden_prefix = has_tail and not prompt.tokens.fields
@@ -96,7 +113,7 @@ def make_plan(model: nn.Module, inputs: InputsLike | None, cache: object, keywor
     min_new, min_length = options.pop("min_new_tokens", 0), options.pop("min_length", 0)
     return Plan(
         model,
-        profile,
+        inspection,
         prompt,
         options,
         _take_max_new(options, prompt, profile),
@@ -107,6 +124,13 @@ def make_plan(model: nn.Module, inputs: InputsLike | None, cache: object, keywor
         vocabulary,
         has_hidden_prefix,
     )
+
+
+def _infer_mask(named: Inputs, options: Mapping[str, Any]) -> None:
+    """As in upstream, without a mask the pad token is padding, unless it is also an end token."""
+    ids, pad = named.get("input_ids"), options.get("pad_token_id")
+    if ids is not None and "attention_mask" not in named and pad is not None and pad not in end_tokens(options):
+        named["attention_mask"] = (ids != pad).long()
 
 
 def _take_max_new(options: dict[str, Any], prompt: Prompt, profile: Profile) -> int:

@@ -36,6 +36,12 @@ class PaddingAwareProcessor:
             if size > 1:
                 repeats = repeats & (grams[:, :, :-1] == input_ids[:, None, 1 - size :]).all(2)
             scores = scores.masked_fill(_marked(scores, grams[:, :, -1], repeats), _NEVER)
+        for *before, last in options.get("bad_words_ids", ()):
+            if len(before) <= input_ids.shape[1] and (before or last not in self._ends):
+                follows = (input_ids[:, input_ids.shape[1] - len(before) :] == input_ids.new_tensor(before)).long().sum(
+                    1
+                ) == len(before)
+                scores = scores.masked_fill(follows[:, None] & _among(scores, last), _NEVER)
         if "min_length" in options and self._ends:
             too_short = lengths < options["min_length"].repeat_interleave(copies, 0)[:, None]
             scores = scores.masked_fill(too_short & _among(scores, self._ends), _NEVER)

@@ -41,10 +41,6 @@ class Prompt(NamedTuple):
 
     def rows(self, rows: Tensor) -> Prompt:
         """These rows, which must be equally long, without their padding."""
-        if self.others or self.all_media:
-            raise UnsupportedError(
-                f"Rows are searched apart here, and compat cannot split {sorted({*self.others, *self.all_media})}."
-            )
         pick = pick_rows(rows)
         tokens, source = (
             self.tokens.map(pick, len(rows), self.tokens.width),

@@ -13,10 +13,11 @@ from .._execution.generation_proxy import GenerationProxy
 from .._forward.arguments import check_keywords
 from .._inputs import Inputs
 from .._kv.tokens import Tokens
-from .._model.wrappers import unwrap, weight_info
+from .._model.wrappers import unwrap
 from .._probes import decoding
-from .._probes.profile import profile_of
+from .._probes.inspection import inspect_model
 from ..errors import InputError
+from .beams import BeamRules, has_scorer, has_whole_search, set_beam_rules
 from .decoder import Decoder
 from .options import unsupported
 from .plan import Plan
@@ -50,7 +51,8 @@ def search(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResult:
     shown, real = shown_prompt(plan)
     width = shown.shape[1]
     options = release_options(plan, width, stops)
-    rules = _take_processor(plan, options, real)
+    for_beams = beam_rules(plan)
+    rules = take_processor(plan, options, real, takes_all=for_beams is not None and not has_scorer(GenerationProxy))
     is_beam = plan.beams > 1
     drafts = "assistant_model" in options or "prompt_lookup_num_tokens" in options
     processors = [*([rules] if rules else []), *_source_processors(plan, options), *options.get("logits_processor", [])]
@@ -68,7 +70,7 @@ def search(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResult:
     if watches and has_streamer:
         options["streamer"] = stops
     route = plan.profile.route
-    decoder = Decoder(plan.model, plan.prompt, plan.options, drafts)
+    decoder = Decoder(plan.model, plan.inspection, plan.prompt, plan.options, drafts)
 
     def logits(ids: Tensor, count: int) -> Tensor:
         generated = ids[:, width:]
@@ -79,14 +81,27 @@ def search(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResult:
         if route.pad_id_is_special and plan.ends:  # the padding of an ended row would cost every row its cache
             generated = generated.masked_fill((generated == plan.ends[0]).long().cumsum(1) > 0, plan.ends[0])
         scores = decoder.logits(generated, count, is_beam).to(ids.device)
-        for processor in () if in_search else processors:
+        for processor in () if in_search or for_beams else processors:
             scores = processor(ids, scores[:, -1])[:, None]
         return scores
 
     proxy = GenerationProxy.of(logits, plan.vocabulary, plan.device, drafts)
+    if for_beams is not None:
+        set_beam_rules(proxy, for_beams, options, () if in_search else processors)
     native = proxy.generate(shown, attention_mask=torch.ones_like(shown), **options)
+    proxy.__dict__.clear()  # the rules refer back to it, which would keep the decoder's cache until a collection
     new_tokens, mask = read_native(plan, native, width, stops)
     return SearchResult(new_tokens, mask, decoder.cache_for(new_tokens, mask), native)
+
+
+def beam_rules(plan: Plan) -> BeamRules | None:
+    """None unless this is a search whose rules compat must set, and can."""
+    options = plan.options
+    if plan.beams == 1 or options.keys() & {"num_beam_groups", "constraints", "force_words_ids"}:
+        return None
+    if not has_scorer(GenerationProxy) and (options.get("do_sample") or not has_whole_search(GenerationProxy)):
+        return None
+    return BeamRules(plan.beams, plan.max_new, options.get("length_penalty", 1.0), options.get("early_stopping", False))
 
 
 def shown_prompt(plan: Plan) -> tuple[Tensor, Tensor]:
@@ -139,15 +154,18 @@ def read_native(plan: Plan, native: Tensor | ModelOutput, width: int, stops: Sto
     return stops.padded(generated)
 
 
-def _take_processor(plan: Plan, options: dict[str, Any], real: Tensor) -> PaddingAwareProcessor | None:
+def take_processor(
+    plan: Plan, options: dict[str, Any], real: Tensor, takes_all: bool = False
+) -> PaddingAwareProcessor | None:
     """Take from `options` those that the release would get wrong, or lacks."""
     lengths = torch.tensor(plan.prompt.tokens.counts(), device=plan.device)
     is_padded = not bool(real.min()) or real.shape[1] != plan.prompt.tokens.width
     names = [name for name in ("forced_bos_token_id", "forced_eos_token_id") if name not in decoding.known_options()]
-    if is_padded:
+    names += ["bad_words_ids"] if takes_all else []
+    if is_padded or takes_all:
         names += ["repetition_penalty", "no_repeat_ngram_size", "forced_bos_token_id", "forced_eos_token_id"]
     taken = {name: options.pop(name) for name in names if name in options}
-    lacks_ends = plan.ends[1:] and not decoding.takes_several_end_tokens()
+    lacks_ends = takes_all or (plan.ends[1:] and not decoding.takes_several_end_tokens())
     if (plan.min_length and is_padded) or ((plan.min_length or plan.min_new) and lacks_ends):
         options.pop("min_length", None)
         taken["min_length"] = (lengths + plan.min_new).clamp(min=plan.min_length)
@@ -183,7 +201,7 @@ def _row_by_row(processors: list[Any]) -> Callable[[Tensor, Tensor], Tensor]:
 
 
 def _set_up_drafts(plan: Plan, options: dict[str, Any], width: int) -> None:
-    if plan.prompt.tail.batch * plan.copies * plan.beams > 1:
+    if plan.rows * plan.beams > 1:
         raise InputError("Assisted decoding takes one row, one beam and one returned sequence.")
     asks_for_processing = options.keys() & {*_PROCESSED, "min_length", "forced_eos_token_id", "do_sample"}
     if asks_for_processing and not decoding.assisted_decoding_applies_processors():
@@ -192,12 +210,13 @@ def _set_up_drafts(plan: Plan, options: dict[str, Any], width: int) -> None:
     if "assistant_model" not in options:
         return
     assistant, inner = options["assistant_model"], unwrap(options["assistant_model"])
-    profile, device = profile_of(inner), weight_info(inner).device or plan.device
+    inspection = inspect_model(assistant)
+    profile, device = inspection.profile, inspection.weights.device or plan.device
     prompt = plan.prompt
     if prompt.ids is None or profile.route.signature.seq2seq != plan.profile.route.signature.seq2seq:
         raise InputError("assistant_model must be of the same kind as the model, and needs the whole prompt as ids.")
     check_keywords(Inputs(prompt.source, **prompt.all_media), assistant, profile)
-    decoder = Decoder(assistant, prompt.for_assistant(prompt.ids, device), {}, drafts=True)
+    decoder = Decoder(assistant, inspection, prompt.for_assistant(prompt.ids, device), {}, drafts=True)
 
     def logits(ids: Tensor, count: int) -> Tensor:
         scores = decoder.logits(ids[:, width:].to(device), 1).to(ids.device)

@@ -12,9 +12,20 @@ from .._forward.forward import forward
 from ..errors import InputError, suggestion
 
 if TYPE_CHECKING:
-    from transformers import GenerationConfig, PreTrainedConfig
+    from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 OPTIONS = ("language", "task")
+_SEGMENT_SETTINGS = ("return_timestamps", "no_speech_threshold", "logprob_threshold", "compression_ratio_threshold")
+
+
+def is_one_plain_window(model: PreTrainedModel, features: Tensor, options: Mapping[str, Any]) -> bool:
+    """Whether Whisper decodes this audio in one search, with no timestamps and no second tries."""
+    settings = options.get("generation_config") or getattr(model, "generation_config", None)
+    if any(getattr(settings, name, None) for name in _SEGMENT_SETTINGS) or isinstance(
+        options.get("temperature"), (list, tuple)
+    ):
+        return False
+    return bool(features.shape[-1] == 2 * model.config.max_source_positions)
 
 
 def speech_prompt(

@@ -61,6 +61,8 @@ class StopTracker:
 
         def stop(input_ids: Tensor, scores: object, **kwargs: object) -> Tensor | bool:
             stopped = _any_of(criteria, input_ids, scores, **kwargs)
+            if len(input_ids) == 1:  # the search ends with its one row, and may be asking about a draft that it rejects
+                return stopped if by_row else bool(stopped.all())
             for row in stopped.long().nonzero()[:, 0].tolist():
                 self._end(row, input_ids.shape[1] - prompt_width)
             return stopped if by_row else len(self._lengths) == len(input_ids)

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from .._cache.kvcache import KVCache
 from .._inputs import InputsLike
 from ..errors import InputError
-from .generate import GenerateOutput
-from .plan import Plan, make_plan
+from .generate import prepare
+from .output import GenerateOutput
+from .override import OverrideCall
+from .plan import Plan
 from .text_deltas import TextDeltas
 from .worker import Chunk, Worker
 
@@ -41,14 +43,14 @@ def stream(
         InputError: An argument is wrong. Errors that arise during a step are raised in the reader.
         UnsupportedError: This release lacks an option, or this model cannot generate.
     """
-    return Stream(make_plan(model, inputs, cache, options))
+    return Stream(prepare(model, inputs, cache, options))
 
 
 class Stream:
     """What `stream` returns. Read it with `for` or `async for`. Leaving the loop or a `with` block stops the work."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._rows = plan.prompt.tail.batch * plan.copies
+    def __init__(self, plan: Plan | OverrideCall) -> None:
+        self._rows = plan.rows
         self._worker = Worker(plan)
         self._asked: Future[Chunk] | None = None
         self._stop = weakref.finalize(self, self._worker.stop)

@@ -13,8 +13,10 @@ from typing import Any, Callable, ContextManager, Optional, Tuple
 import torch
 from torch import Tensor
 
-from .generate import GenerateOutput, run
+from .generate import run
 from .openmp import release_idle_team
+from .output import GenerateOutput
+from .override import OverrideCall
 from .plan import Plan
 
 Chunk = Optional[Tuple[Tensor, Tensor]]  # tokens and their mask; None at the end
@@ -25,7 +27,7 @@ class _StreamClosed(BaseException):
 
 
 class Worker:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan | OverrideCall) -> None:
         self.result: GenerateOutput | None = None
         self._requests: SimpleQueue[Future[Chunk] | None] = SimpleQueue()
         self._is_on_cpu = plan.device.type == "cpu"
@@ -50,7 +52,7 @@ class Worker:
         if self._thread.ident not in (None, threading.get_ident()):
             self._thread.join()
 
-    def _work(self, plan: Plan, modes: list[Callable[[], ContextManager[Any]]]) -> None:
+    def _work(self, plan: Plan | OverrideCall, modes: list[Callable[[], ContextManager[Any]]]) -> None:
         waiting = self._requests.get()
 
         def hand_over(tokens: Tensor, mask: Tensor) -> None:

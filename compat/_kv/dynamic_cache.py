@@ -99,6 +99,13 @@ def layers_within(native: Cache, strictly: bool = False) -> list[Layer] | None:
     return layers or None
 
 
+def full_layer_lengths(native: Cache) -> set[int]:
+    """The lengths of those layers of a cache object that are meant to hold every token."""
+    layers = getattr(getattr(native, "self_attention_cache", native), "layers", ())
+    plain = [layer.keys for layer in layers if type(layer).__name__ == "DynamicLayer"]
+    return {keys.shape[2] for keys in plain if keys is not None and keys.dim() == 4}
+
+
 def write(layers: Sequence[Layer]) -> Cache:
     own = _dynamic_cache(layers)
     if layers[0].cross_keys is None:

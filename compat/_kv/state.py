@@ -17,7 +17,7 @@ class AttentionState(NamedTuple):
     """Keys and values, in no release's layout. They can be cut and rearranged."""
 
     layers: Sequence[Layer]
-    pruned: int = 0  # tokens that still count towards positions, but whose columns were removed
+    pruned: int = 0  # tokens that still count towards positions, but whose columns were removed from the first layer
     edited_to: int = 0  # among these first tokens, a column no longer stands for one token
 
     def tensors(self) -> list[Tensor]:
@@ -40,8 +40,10 @@ class AttentionState(NamedTuple):
     def keep(self, length: int, of: int) -> AttentionState | None:
         if length < self.edited_to:
             return None
-        held = length - self.pruned
-        layers = [Layer(k.narrow(2, 0, held), v.narrow(2, 0, held), ck, cv) for k, v, ck, cv in self.layers]
+        layers = []
+        for keys, values, cross_keys, cross_values in self.layers:
+            held = keys.shape[2] - (of - length)  # a hook may have pruned each layer to a length of its own
+            layers.append(Layer(keys.narrow(2, 0, held), values.narrow(2, 0, held), cross_keys, cross_values))
         return AttentionState(layers, self.pruned, self.edited_to)
 
     def take(self, rows: Tensor, columns: Tensor) -> AttentionState:
@@ -75,6 +77,8 @@ class OpaqueState(NamedTuple):
 
     native: Any
     axes: Mapping[trees.Role, TensorAxes] | None  # None for a kind of cache that the caller chose, and no twin has used
+    pruned: int = 0  # as for `AttentionState`, by the cache's own count
+    edited_to: int = 0
 
     def tensors(self) -> list[Tensor]:
         return trees.tensors(self.native)
@@ -89,7 +93,9 @@ class OpaqueState(NamedTuple):
                 return leaf if axis is None else new
             if leaf.shape[axis] != old:
                 raise _UnknownAxes
-            return change(leaf.transpose(0, axis)).transpose(0, axis)
+            if not axis:
+                return change(leaf)
+            return change(leaf.transpose(0, axis)).transpose(0, axis).contiguous()  # Mamba 2 takes views of it
 
         return self._changed(rearrange)
 
@@ -106,7 +112,7 @@ class OpaqueState(NamedTuple):
                 raise _UnknownAxes
             return leaf.narrow(axis, 0, length)
 
-        return self._changed(cut)
+        return None if length < self.edited_to else self._changed(cut)
 
     def plain(self, length: int) -> AttentionState | None:
         """The same as keys and values, if it holds every token's and nothing else."""

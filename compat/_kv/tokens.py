@@ -8,8 +8,10 @@ from typing import Callable, NamedTuple
 import torch
 from torch import Tensor
 
-# Where these are left out, positions follow the mask and every token is text.
-_IMPLIED = frozenset({"position_ids", "mm_token_type_ids"})
+# compat's own field, which no model gets. It is 1 where the caller's positions start a new document in a packed row.
+DOCUMENT_STARTS = "document_starts"
+# Where these are left out, positions follow the mask, every token is text, and the document goes on.
+_IMPLIED = frozenset({"position_ids", "mm_token_type_ids", DOCUMENT_STARTS})
 
 
 class Padding(IntEnum):
@@ -64,6 +66,11 @@ class Tokens(NamedTuple):
     def positions(self, device: torch.device) -> Tensor:
         """Each real token's position in its own row. Padding repeats the position before it."""
         return (self.full_mask(device).cumsum(1) - 1).clamp(min=0)
+
+    def reach(self, before: int = 0) -> int:
+        """One more than the highest position, where `before` tokens came earlier."""
+        positions = self.fields.get("position_ids")
+        return before + self.width if positions is None else int(positions.max()) + 1
 
     def real_first(self, device: torch.device) -> Tensor:
         """For each row, the columns of its real tokens in order, then those of its padding."""

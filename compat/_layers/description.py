@@ -76,7 +76,7 @@ def describe(model_or_config: nn.Module | PreTrainedConfig | Mapping[str, object
     return Description(
         num_layers=own_setting(values, configs.LAYERS),
         num_heads=heads,
-        num_kv_heads=_kv_heads(values) or heads,
+        num_kv_heads=configs.kv_heads(values) or heads,
         head_dim=own_setting(values, configs.HEAD_DIM) or (hidden // heads if hidden and heads else None),
         hidden_size=hidden,
         # T5's positions are relative. Only early releases give it an `n_positions`, which nothing reads.
@@ -85,14 +85,6 @@ def describe(model_or_config: nn.Module | PreTrainedConfig | Mapping[str, object
         rope=rope.get(FULL) or next(iter(rope.values()), None),
         sliding_rope=rope.get(SLIDING, rope.get(FULL)) if window else None,
         dtype=_dtype(outer, values) if model is None else weight_info(model).dtype,
-    )
-
-
-def _kv_heads(values: dict[str, Any]) -> int | None:
-    if values.get("multi_query") and not values.get("new_decoder_architecture"):  # Falcon and GPTBigCode
-        return 1
-    return own_setting(configs.stored(values.get("attn_config") or {}), ("kv_n_heads",)) or own_setting(
-        values, configs.KV_HEADS
     )
 
 

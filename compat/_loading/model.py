@@ -13,6 +13,7 @@ import torch
 import transformers
 
 from .._model import configs
+from .._model.fixes import has_setting_beyond_sdpa
 from .._probes.loader import loader, takes_weights_in_memory
 from .._probes.versions import reads_pickles_safely, versions
 from ..changes.keywords import old_spellings
@@ -29,9 +30,6 @@ from .weights import StoredWeights, is_pickle, weight_files
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel
-
-# SDPA is the default on some releases where it ignores these: Gemma 2's cap to 5.20, GPT-2's scales to 5.3.
-_BEYOND_SDPA = {"attn_logit_softcapping": None, "scale_attn_by_inverse_layer_idx": False, "scale_attn_weights": True}
 
 DType = Union[torch.dtype, str]
 
@@ -124,9 +122,7 @@ def load_with(
     if model_class.__name__.startswith("Auto"):
         kwargs.update(remote)
     is_built_in = not (trust_remote_code and saved.get("auto_map"))
-    if is_built_in and any(
-        configs.stored(configs.text_config(config)).get(name, plain) != plain for name, plain in _BEYOND_SDPA.items()
-    ):
+    if is_built_in and has_setting_beyond_sdpa(config):
         kwargs.update({"attn_implementation": "eager", **kwargs} if hasattr(config, "_attn_implementation") else {})
     stored = StoredWeights(checkpoint, files)
     wants_info = kwargs.pop("output_loading_info", False)

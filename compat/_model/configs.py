@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Dict, Mapping, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, Dict, Iterator, Mapping, NamedTuple, Union
 
 from ..changes.keywords import spellings
 
@@ -50,6 +50,14 @@ def text_config(config: ConfigLike) -> ConfigLike:
     return config
 
 
+def nested_configs(config: PreTrainedConfig) -> Iterator[PreTrainedConfig]:
+    """The config, and those in it at any depth."""
+    yield config
+    for part in vars(config).values():
+        if part is not config and is_config(part):
+            yield from nested_configs(part)
+
+
 def values_of(config: ConfigLike) -> dict[str, Any]:
     """A new dict of the stored entries, each also under its aliases."""
     if isinstance(config, dict):
@@ -84,11 +92,18 @@ def saved_dtype(values: Mapping[str, Any]) -> str | torch.dtype | None:
     return dtype
 
 
+def kv_heads(config: ConfigLike) -> int | None:
+    entries = stored(config)
+    if entries.get("multi_query") and not entries.get("new_decoder_architecture"):  # Falcon and GPTBigCode
+        return 1
+    return own_setting(entries.get("attn_config") or {}, ("kv_n_heads",)) or own_setting(config, KV_HEADS)
+
+
 def geometry(config: ConfigLike) -> Geometry:
     """The cache's shape as the config suggests it. The probe checks each number before it is trusted."""
     heads, hidden = setting(config, HEADS), setting(config, HIDDEN)
     head_dim = setting(config, HEAD_DIM) or (hidden // heads if hidden and heads else None)
-    return Geometry(setting(config, LAYERS), setting(config, KV_HEADS) or heads, head_dim)
+    return Geometry(setting(config, LAYERS), kv_heads(text_config(config)) or heads, head_dim)
 
 
 def keeps_position_offset(model: PreTrainedModel) -> bool:

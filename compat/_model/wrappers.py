@@ -35,6 +35,11 @@ def has_virtual_tokens(model: nn.Module) -> bool:
     return bool(getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False))
 
 
+def has_invocation_tokens(model: nn.Module) -> bool:
+    """Whether the active adapter acts only after certain tokens, which it looks for in each call's input."""
+    return bool(getattr(getattr(model, "active_peft_config", None), "alora_invocation_tokens", None))
+
+
 class WeightInfo(NamedTuple):
     """What can change on a model without a change to its config."""
 

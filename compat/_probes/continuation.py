@@ -11,8 +11,9 @@ from .._execution.model_call import call, first_cache, prepared
 from .._execution.outputs import cache_field
 from .._execution.route import CACHE_KEYWORDS, InitialCache, Route, Stepping
 from .._kv import trees
+from .._kv.dynamic_cache import full_layer_lengths
 from .._kv.layouts import recognize
-from .._kv.state import AttentionState
+from .._kv.state import AttentionState, OpaqueState
 from .._model import configs
 from .cache_axes import find_cache_axes, watch_calls
 from .trials import PREFIX, ROWS, ProbeHarness, ProbeMismatch, attempt, describe_failure
@@ -78,7 +79,9 @@ def _measured(harness: ProbeHarness, route: Route, evidence: dict[str, str]) -> 
     if layout is not None and written:
         raise ProbeMismatch("wrote into the keys and values that it was given")
     if layout is None:
-        route = route._replace(axes=find_cache_axes(harness, route, written))
+        state = harness.feed(route, harness.start(), harness.ids[:, :PREFIX]).past.state
+        is_full = isinstance(state, OpaqueState) and full_layer_lengths(state.native) == {PREFIX}
+        route = route._replace(axes=find_cache_axes(harness, route, written), has_full_layers=is_full)
     route = _with_stepping(harness, route, evidence)
     found = Continuation(_with_limits(harness, route), evidence, kind, bool(written) or is_replaced)
     if layout is None:

@@ -11,11 +11,8 @@ import transformers
 from torch import Tensor
 
 from .._execution.generation_proxy import GenerationProxy
-from .._execution.route import Route
 from .isolation import isolated
-from .profile import Profile
-from .trials import PREFIX, ROWS, ProbeHarness, ProbeMismatch, attempt
-from .twin import twin_of
+from .trials import ProbeMismatch, attempt
 
 _START = [[0, 0], [0, 0]]
 
@@ -102,36 +99,3 @@ def beams_keep_rows_apart(padded: bool) -> bool:
         return 0.0
 
     return isolated(lambda: attempt(trial))[0]
-
-
-def own_generate_fault(profile: Profile, cache_implementation: str | None, padded: bool) -> str | None:
-    """What goes wrong when the model's class runs its own `generate`, if anything does."""
-    key = (cache_implementation, padded)
-    faults = profile.findings.generate_faults
-    if key not in faults:
-        passed, outcome = isolated(lambda: attempt(_try_own_generate, profile, cache_implementation, padded))
-        faults[key] = None if passed else outcome
-    return faults[key]
-
-
-def _try_own_generate(profile: Profile, cache_implementation: str | None, padded: bool) -> float:
-    route: Route = profile.findings.route
-    with twin_of(profile.findings.twin_class(), profile.findings.twin_config) as twin:
-        harness = ProbeHarness(twin, route)
-        prompt, source = harness.ids[:, :PREFIX], harness.start().source
-        options: dict[str, Any] = {"cache_implementation": cache_implementation} if cache_implementation else {}
-        gap = 2 if padded else 0
-        ids = torch.cat([harness.other_ids[:, :gap], prompt], 1)
-        mask = (torch.arange(gap + PREFIX) >= gap).long().repeat(ROWS, 1)
-        if source is None:
-            options.update(input_ids=ids, attention_mask=mask)
-        else:
-            options.update(
-                source.tokens.fields, decoder_input_ids=ids, **({"decoder_attention_mask": mask} if padded else {})
-            )
-        seen: list[Tensor] = []
-        twin.register_forward_hook(lambda module, args, output: seen.append(output.logits[:, -1].clone()))
-        options.update(max_length=ids.shape[1] + 4, min_length=ids.shape[1] + 4, do_sample=False, num_beams=1)
-        sequences = twin.generate(pad_token_id=0, **options)
-        actual = torch.stack(seen, 1)
-        return harness.check(actual, harness.uncached(sequences[:, gap:-1]).main[:, -len(actual[0]) :])

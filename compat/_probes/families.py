@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import transformers
 
-from .profile import ModelProbe, Profile
+from .profile import Profile
+from .report import ModelProbe, report
 
 _FAMILIES = {
     "gpt2": "GPT2LMHeadModel",
@@ -19,4 +20,4 @@ _FAMILIES = {
 def probe_families() -> dict[str, ModelProbe]:
     """Those that the release has, each with its default config."""
     classes = {family: getattr(transformers, name, None) for family, name in _FAMILIES.items()}
-    return {family: Profile(known, known.config_class()).report() for family, known in classes.items() if known}
+    return {family: report(Profile(known, known.config_class())) for family, known in classes.items() if known}

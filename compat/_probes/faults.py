@@ -1,79 +1,58 @@
-"""Faults of a release's own uncached forward, which no route can fix."""
+"""Faults of a release's own uncached forward, and the settings that avoid them."""
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
 import torch
-import transformers
 
 from .._execution.model_call import call
+from .._execution.route import Route
 from .._execution.step import Job
 from .._model import configs
-from .isolation import isolated
-from .profile import Profile
-from .shrink import eager_variant
+from .._model.fixes import ModelFixes, has_setting_beyond_sdpa
 from .trials import ProbeHarness, ProbeMismatch, attempt
-from .twin import twin_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
-def uncached_fault(profile: Profile) -> str | None:
-    # A family may count its window otherwise by design, but Mistral's is known.
-    if isolated(lambda: _sees_past_window(profile)) and _mistral_sees_past_window():
-        return "attends to one token more than its sliding window holds; take another release"
-    return _sdpa_fault(profile)
+def find_fixes(twin: PreTrainedModel, route: Route) -> ModelFixes:
+    has_setting = has_setting_beyond_sdpa(twin.config)
+    window = configs.setting(twin.config, ("sliding_window",)) or 0
+    # Without a setting to explain a difference, either side may be the wrong one.
+    eager = bool(has_setting or window) and sdpa_error(twin, route) is not None
+    # From 4.53 one function builds every model's window. Before, some took a helper that was off by one.
+    is_upstreams = any(owner.__module__.startswith("transformers.models.") for owner in type(twin).__mro__)
+    may_be_wider = bool(window and route.causal) and is_upstreams and not find_spec("transformers.masking_utils")
+    narrower = may_be_wider and attempt(_sees_past_window, ModelFixes(eager).applied_to(twin), route, window)[0]
+    return ModelFixes(eager, narrower, free_width=0 if eager and has_setting else window)
 
 
-def _mistral_sees_past_window() -> bool:
-    mistral = getattr(transformers, "MistralForCausalLM", None)
-    if mistral is None:
-        return False
-    profile = Profile(mistral, mistral.config_class())
-    return isolated(lambda: _sees_past_window(profile))
-
-
-def _sees_past_window(profile: Profile) -> bool:
-    """Count the positions that the first token reaches through the first layer."""
-    findings = profile.findings
-    window = findings.twin_config and configs.setting(findings.twin_config, ("sliding_window",))
-    if not window or not findings.route.causal:
-        return False
-    with twin_of(findings.twin_class(), findings.twin_config) as twin:
-        harness = ProbeHarness(twin, findings.route)
-        job = Job(twin, twin, findings.route, hidden_states=True, use_cache=False)
-        changed = torch.cat([harness.other_ids[:, :1], harness.ids[:, 1:]], 1)
-        first, second = (
-            call(job, {"input_ids": ids}, None, harness.start().source).hidden_states for ids in (harness.ids, changed)
-        )
-    if not first or not second:
-        return False
-    return int(((first[1] - second[1]).abs().amax((0, 2)) > 1e-5).sum()) == window + 1
-
-
-def _sdpa_fault(profile: Profile) -> str | None:
-    """Eager attention is the reference. SDPA has left out windows, causality and Gemma 2's cap on scores."""
-    findings, config = profile.findings, profile.findings.twin_config
-    if config is None or getattr(configs.text_config(config), "_attn_implementation", None) != "sdpa":
+def sdpa_error(twin: PreTrainedModel, route: Route) -> float | None:
+    """How far SDPA is from eager attention. None if they agree, or if they cannot be compared."""
+    if getattr(configs.text_config(twin.config), "_attn_implementation", None) != "sdpa":
         return None
+    errors = []
 
     def trial() -> float:
-        try:
-            with twin_of(findings.twin_class(), eager_variant(config)) as twin:
-                harness, weights = ProbeHarness(twin, findings.route), twin.state_dict()
-            with twin_of(findings.twin_class(), config) as twin:
-                twin.load_state_dict(weights)
-                job = Job(twin, twin, findings.route, use_cache=False)
-                actual = [
-                    call(job, inputs, None, harness.start().source).main for inputs in _with_and_without_mask(harness)
-                ]
-        except Exception:  # noqa: BLE001 - a class with no twin, or no eager attention, has nothing to compare
-            return 0.0
-        error = max(harness.error(main, harness.expected) for main in actual)
-        if error > 20 * harness.tolerance:
-            raise ProbeMismatch(f"is off by {error:.2g} with SDPA; load the model with attn_implementation='eager'")
-        return error
+        own, eager = ProbeHarness(twin, route), ProbeHarness(ModelFixes(eager=True).applied_to(twin), route)
+        errors.append(eager.error(own.expected, eager.expected))
+        if errors[0] > 20 * eager.tolerance:
+            raise ProbeMismatch
+        return errors[0]
 
-    passed, outcome = isolated(lambda: attempt(trial))
-    return None if passed else outcome
+    return errors[0] if not attempt(trial)[0] and errors else None
 
 
-def _with_and_without_mask(harness: ProbeHarness) -> list[dict[str, torch.Tensor]]:
-    return [{"input_ids": harness.ids}, {"input_ids": harness.ids, "attention_mask": torch.ones_like(harness.ids)}]
+def _sees_past_window(twin: PreTrainedModel, route: Route, window: int) -> float:
+    """Count the positions that the first token reaches through the first layer."""
+    harness = ProbeHarness(twin, route)
+    job = Job(twin, twin, route, hidden_states=True, use_cache=False)
+    changed = torch.cat([harness.other_ids[:, :1], harness.ids[:, 1:]], 1)
+    inputs = ({"input_ids": ids, "attention_mask": torch.ones_like(ids)} for ids in (harness.ids, changed))
+    first, second = (call(job, each, None, harness.start().source).hidden_states for each in inputs)
+    if not first or not second or int(((first[1] - second[1]).abs().amax((0, 2)) > 1e-5).sum()) != window + 1:
+        raise ProbeMismatch
+    return 0.0

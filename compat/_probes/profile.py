@@ -1,25 +1,23 @@
-"""`probe(model)`: the findings for a model's class, joined with the numbers of its own config."""
+"""The findings for a model's class, joined with the numbers of its own config."""
 
 from __future__ import annotations
 
 import logging
 import threading
 import weakref
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Mapping, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Optional, Tuple
 
-import torch
-from torch import nn
-
-from .._execution.route import ForwardSignature, Route
-from .._kv.media import placeholders
-from .._kv.tokens import Padding
+from .._execution.route import ForwardSignature, InputFacts, Route
+from .._kv.media import Media, placeholders
+from .._kv.past import Past
+from .._kv.tokens import DOCUMENT_STARTS, Padding, Tokens
 from .._model import configs
 from .._model.rope import rope_switch
-from .._model.wrappers import find_embedding_path, unwrap
+from .._model.wrappers import find_embedding_path
+from .input_kinds import UNPROVEN, try_input_kind
 from .isolation import isolated
 from .route_search import Findings, RouteSearch, find_route
-from .shrink import identity, shrink
+from .shrink import identity, length_threshold, shrink, with_short_thresholds
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel
@@ -27,30 +25,6 @@ if TYPE_CHECKING:
 # The model type, and the numbers of layers, heads and hidden features.
 Architecture = Tuple[str, Optional[int], Optional[int], Optional[int]]
 logger = logging.getLogger(__name__.partition(".")[0])
-
-
-@dataclass(frozen=True)
-class ModelProbe:
-    """What a tiny twin of a model's class did. `evidence` holds a line for each fact that was measured."""
-
-    model: str
-    kind: str
-    cache_keyword: str | None
-    cache_layout: str | None
-    forward_mutates_cache: bool | None
-    route: str
-    padding: str
-    loss: str | None
-    position_limit: int | None
-    not_reproduced: tuple[str, ...]
-    evidence: Mapping[str, str] = field(repr=False)
-
-    def __str__(self) -> str:
-        lines = [self.model]
-        for name in (item.name for item in fields(self)[1:-2]):
-            evidence = f" ({self.evidence[name]})" if name in self.evidence else ""
-            lines.append(f"  {name}: {getattr(self, name)}{evidence}")
-        return "\n".join([*lines, f"  not reproduced: {', '.join(self.not_reproduced) or 'nothing'}"])
 
 
 class Profile:
@@ -84,6 +58,13 @@ class Profile:
         self.default_outputs = (config.output_hidden_states, config.output_attentions)  # slow to read on 5.x
         self._warned: set[str] = set()
         self._settings = _snapshot(vars(config))
+        self._nested = [(vars(part), _snapshot(vars(part))) for part in configs.nested_configs(config)][1:]
+        self._class, self._config = model_class, config
+        self.length_threshold = length_threshold(config)
+        self._long_route: Route | None = None
+        self._input_facts: dict[frozenset[str], InputFacts] = {}
+        fixes, window = self.findings.fixes, configs.setting(config, ("sliding_window",))
+        self.fixes = fixes._replace(free_width=(window or 0) if fixes.free_width else 0)
 
     def warn_slow(self, reason: str) -> None:
         """Log each reason once."""
@@ -93,24 +74,36 @@ class Profile:
 
     def describes(self, model: PreTrainedModel) -> bool:
         """False once the config has changed, as `set_attn_implementation` changes it."""
+        for now, then in self._nested:
+            if now != then:
+                return False
         return bool(vars(model.config) == self._settings)
 
-    def report(self, *differences: str) -> ModelProbe:
-        route, findings = self.route, self.findings
-        causal = "encoder-decoder" if route.signature.seq2seq else "decoder"
-        return ModelProbe(
-            model=self.name,
-            kind="unknown" if route.causal is None else causal if route.causal else "encoder",
-            cache_keyword=route.keyword,
-            cache_layout=route.layout.name if route.layout else "opaque" if route.caches else None,
-            forward_mutates_cache=findings.cache.mutates_cache,
-            route="no cache" if route.causal is False else route.stepping.value + " with positions" * route.positions,
-            padding=route.padding.name.lower(),
-            loss=route.loss and route.loss.value,
-            position_limit=self.position_limit,
-            not_reproduced=(*self.not_reproduced, *differences),
-            evidence=dict(findings.evidence),
-        )
+    def long_route(self) -> Route:
+        """The route of a twin whose length thresholds are short enough for it to pass them."""
+        if self._long_route is None:
+            own, long = self.route, Profile(self._class, with_short_thresholds(self._config)).route
+            if long.per_token is None:  # no such twin runs, so padding is not proven
+                long = own._replace(padding=min(own.padding, Padding.RIGHT if own.causal else Padding.NONE))
+            self._long_route = long._replace(causal=own.causal if long.causal == own.causal else None)
+        return self._long_route
+
+    def input_facts(self, past: Past, new: Tokens, media: Media | None) -> InputFacts:
+        """For the kinds of input in the past and in the new tokens."""
+        fields = (past.tokens.fields.keys() | new.fields.keys()) - {DOCUMENT_STARTS}
+        either = media or past.media
+        key = frozenset((*fields, *(either.inputs if either else ())))
+        if key not in self._input_facts:
+            if self.route.signature.seq2seq or not self.route.causal or self.findings.twin_config is None:
+                return InputFacts(generates_alike=either is None)
+            tokens = new if media is not None or either is None else past.tokens
+            if either is None and not fields >= {"input_ids", "inputs_embeds"}:
+                tokens = past.tokens.join(new) if past.tokens.fields else new
+            facts = isolated(lambda: try_input_kind(self.findings, self._config, tokens, either))
+            if facts is None:
+                return UNPROVEN
+            self._input_facts[key] = facts
+        return self._input_facts[key]
 
 
 _profiles: weakref.WeakKeyDictionary[Any, Profile] = weakref.WeakKeyDictionary()
@@ -148,26 +141,11 @@ def learn_from(model: PreTrainedModel, tolerance: float) -> None:
         _profiles.clear()
 
 
-def probe(model: nn.Module) -> ModelProbe:
-    """Measure, on a tiny twin, how a model's class can be run. The model itself is never called.
-
-    Args:
-        model: A transformers model, wrapped or not.
-
-    Returns:
-        The route and the other facts, each with its evidence.
-
-    Raises:
-        InputError: `model` is not a transformers model.
-    """
-    inner = unwrap(model)
-    weight = next(inner.parameters())
-    differences = [
-        *([str(weight.dtype)] if weight.dtype != torch.float32 else []),
-        *([f"device {weight.device}"] if weight.device.type != "cpu" else []),
-        *([f"the {type(model).__name__} wrapper"] if inner is not model else []),
-    ]
-    return profile_of(inner).report(*differences)
+def forget(model: PreTrainedModel) -> None:
+    """Its class's code has changed, so it must be probed again."""
+    with _lock:
+        _findings.pop(type(model), None)
+        _profiles.clear()
 
 
 def _limit(config: PreTrainedConfig, reserved: int | None) -> int | None:

@@ -13,9 +13,13 @@ from .._execution.route import ForwardSignature, Loss, Route
 from .._kv.past import EncoderInput
 from .._kv.tokens import Padding, Tokens
 from .._model import configs
+from .._model.edits import BuiltModules
+from .._model.fixes import ModelFixes
+from .._model.shallow_clone import shallow_clone
 from .continuation import Continuation, find_continuation
-from .sandbox import sandbox
-from .shrink import FALLBACKS, TWIN, shrink
+from .faults import find_fixes
+from .sandbox import AllocationBudget, sandbox
+from .shrink import FALLBACKS, TWIN, length_threshold, shrink
 from .trials import PREFIX, ROWS, TOLERANCE, WIDTH, ProbeHarness, ProbeMismatch, attempt, describe_failure
 from .twin import build_twin, buildable_classes, ordinary_ids, with_smaller_gains
 
@@ -28,10 +32,12 @@ class Findings(NamedTuple):
     evidence: dict[str, str]
     cache: Continuation
     twin_class: Callable[[], Any]  # a weak reference, since the findings are kept for as long as the class lives
-    generate_faults: dict[Any, str | None]  # filled in as they are needed
+    generate_faults: dict[Any, Any]  # filled in as they are needed
     twin_config: PreTrainedConfig | None = None
     reserved_positions: int | None = None  # rows of the position table that no token gets; None without a table
     reserved_source_positions: int | None = None
+    fixes: ModelFixes = ModelFixes()
+    modules: BuiltModules | None = None
 
 
 def find_route(model_class: type, config: PreTrainedConfig) -> Findings:
@@ -45,19 +51,38 @@ def find_route(model_class: type, config: PreTrainedConfig) -> Findings:
         for candidate, start in itertools.product(buildable_classes(model_class), starts):
             try:
                 with sandbox(candidate) as budget:
-                    twin = build_twin(candidate, small, budget)
-                    search = RouteSearch(twin, start)  # which makes the first call
-                    with budget.unwatched():
-                        findings = search.run()
-                    if TOLERANCE < search.drift < 20 * TOLERANCE:  # rounding, which a deep twin has amplified
-                        search = RouteSearch(with_smaller_gains(twin), start)
-                        findings = search.run()
-                    # The tables come last, because long inputs change dynamic RoPE for good.
-                    return search.with_position_tables(findings)._replace(twin_config=small)
+                    return _search(build_twin(candidate, small, budget), start, budget)._replace(twin_config=small)
             except Exception as error:  # noqa: BLE001 - a class that cannot be shrunk fails in any way at all
                 reasons.append(describe_failure(error))
     evidence = {"route": f"no twin of {model_class.__name__} could be run: it {reasons[0]}"}
     return Findings(starts[0], evidence, Continuation(starts[0], {}), weakref.ref(model_class), {})
+
+
+def _search(twin: PreTrainedModel, start: Route, budget: AllocationBudget) -> Findings:
+    modules = BuiltModules.of(twin)
+    start = start._replace(rebuilds_itself=_rebuilds_itself(twin, start))
+    search = RouteSearch(twin, start)
+    with budget.unwatched():
+        findings = search.run()
+        fixes = find_fixes(twin, findings.route)
+    if fixes.eager or fixes.narrower_window:
+        search = RouteSearch(fixes.applied_to(twin), start)
+        findings = search.run()
+    if TOLERANCE < search.drift < 20 * TOLERANCE:  # rounding, which a deep twin has amplified
+        search = RouteSearch(with_smaller_gains(search.harness.twin), start)
+        findings = search.run()
+    # The tables come last, because long inputs change dynamic RoPE for good.
+    findings = search.with_position_tables(findings)
+    return findings._replace(fixes=fixes, modules=modules.unchanged_in(BuiltModules.of(twin)))
+
+
+def _rebuilds_itself(twin: PreTrainedModel, start: Route) -> bool:
+    if length_threshold(twin.config) is None:
+        return False
+    clone = shallow_clone(twin)
+    harness = ProbeHarness(clone, start)
+    attempt(lambda: float(harness.uncached(harness.ids[:, :2]).main.sum()))
+    return [*map(type, clone.modules())] != [*map(type, twin.modules())]
 
 
 class RouteSearch:

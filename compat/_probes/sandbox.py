@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import random
+import re
 import sys
 from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, ContextManager, Iterator
 
+import numpy
 import torch
 
 MAX_ELEMENTS = 64_000_000
@@ -58,6 +60,8 @@ def sandbox(model_class: type) -> Iterator[AllocationBudget]:
         # To 4.30, a model with LayerDrop draws from `random` even in evaluation.
         if any(getattr(sys.modules.get(owner.__module__), "random", None) is random for owner in model_class.__mro__):
             stack.callback(random.setstate, random.getstate())
+        if any(re.search("big_?bird", owner.__module__) for owner in model_class.__mro__):  # it seeds NumPy
+            stack.callback(numpy.random.set_state, numpy.random.get_state())
         yield budget
 
 

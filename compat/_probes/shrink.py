@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import copy
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Iterator, NamedTuple
 
 from .._model import configs
+from .._model.rope import ORIGINAL_LENGTH
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
@@ -47,6 +48,12 @@ _CAPS = (
     (re.compile(r"^(num|n)_(local_|routed_)?experts$|^moe_num_experts$"), 4),
     (re.compile(r"^(n_group|topk_group|n_groups|mamba_n_groups|num_expert_group)$"), 1),
 )
+# Lengths past which attention or routing changes, and counts that multiply such a length.
+_THRESHOLD = re.compile(
+    r"floor_scale|n_floor$|block_size$|^index_topk$|^index_pool_size$|_local_tokens$|^indexer_budget$|^keep_window_size$"
+    r"|^local_attention$|^local_radius$|^attention_window$|^sliding_window_size$|_window_len$|^expert_capacity$"
+)
+_THRESHOLD_COUNT = re.compile(r"^num_random_blocks$|topk_blocks$|_sink_tokens$|^index(er)?_compress")
 _NOT_REPRODUCED = {"quantization_config": "quantization", "pruned_heads": "pruned heads"}
 _SWITCHED_OFF = (
     "gradient_checkpointing",
@@ -65,11 +72,67 @@ def shrink(config: PreTrainedConfig, sizes: Sizes = TWIN) -> tuple[Any, list[str
     return small, sorted(set(left_out))
 
 
-def eager_variant(small: PreTrainedConfig) -> PreTrainedConfig:
-    variant = copy.deepcopy(small)
-    for config in (variant, configs.text_config(variant)):
-        configs.stored(config)["_attn_implementation_internal"] = "eager"
-    return variant
+def length_threshold(config: PreTrainedConfig) -> int | None:
+    """The smallest length past which a setting starts to act, of those that `shrink` leaves alone."""
+    lengths = [values[name] for values, name in _thresholds(config) if not _THRESHOLD_COUNT.search(name)]
+    return min((min(length) if isinstance(length, list) else length for length in lengths), default=None)
+
+
+def with_short_thresholds(config: PreTrainedConfig) -> PreTrainedConfig:
+    """A copy in which a twin's few tokens pass each such length."""
+    short = copy.deepcopy(config)
+    for values, name in _thresholds(short):
+        small = 1 if "block" in name else 2 if _THRESHOLD_COUNT.search(name) else TWIN.window
+        values[name] = [small] * len(values[name]) if isinstance(values[name], list) else min(small, values[name])
+    return short
+
+
+def _thresholds(config: PreTrainedConfig) -> Iterator[tuple[dict[str, Any], str]]:
+    values = configs.stored(configs.text_config(config))
+    rope = values.get("rope_parameters")
+    # Ministral 3 scales its queries past the original length. Where RoPE switches there, `choose_route` follows it.
+    for owner in (values, rope) if isinstance(rope, dict) and rope.get("llama_4_scaling_beta") else (values,):
+        for name, value in owner.items():
+            is_named = (
+                name == ORIGINAL_LENGTH if owner is rope else _THRESHOLD.search(name) or _THRESHOLD_COUNT.search(name)
+            )
+            first = value[0] if isinstance(value, list) and value else value
+            if is_named and type(first) is int and first > 0:
+                yield owner, name
+
+
+def media_twin_configs(config: PreTrainedConfig, positions: int) -> Iterator[PreTrainedConfig]:
+    """Configs to try for a twin that takes images or audio. Each part is cut by its own factor, so they may not fit."""
+    sizes = TWIN._replace(positions=max(positions, TWIN.positions))
+    if (configs.setting(config, configs.HIDDEN) or 0) <= 256:
+        yield shrink(config, sizes._replace(heads=256))[0]
+    small = shrink(config, sizes)[0]
+    pairs = list(zip(configs.nested_configs(config), configs.nested_configs(small)))
+    widths = {configs.own_setting(old, configs.HIDDEN): configs.own_setting(new, configs.HIDDEN) for old, new in pairs}
+    widths[configs.setting(config, configs.HIDDEN)] = configs.setting(small, configs.HIDDEN)
+    yield copy.deepcopy(small)
+    # A setting that equals a part's width, such as a projector's output, must follow that width.
+    for old, new in pairs:
+        has_layers = any(map(_DEPTH.search, vars(old)))
+        for name, value in vars(old).items():
+            is_link = re.search(r"(_|^)(size|dim)$", name) and not (has_layers and name in configs.HIDDEN)
+            if is_link and type(value) is int and value in widths and not re.search("image|patch|head|vocab", name):
+                vars(new)[name] = widths[value]
+    yield small
+    for name, value in vars(config).items():  # Qwen2-VL's tower has its output's width as its `hidden_size`
+        if configs.is_config(value) and vars(value).get("hidden_size") == configs.setting(config, configs.HIDDEN):
+            vars(vars(small)[name])["hidden_size"] = configs.setting(small, configs.HIDDEN)
+    yield small
+
+
+def special_id_map(config: PreTrainedConfig, small: PreTrainedConfig) -> dict[int, int]:
+    """The twin's id for each special token of the model."""
+    return {
+        value: vars(new)[name]
+        for old, new in zip(configs.nested_configs(config), configs.nested_configs(small))
+        for name, value in vars(old).items()
+        if _TOKEN.search(name) and type(value) is int and not name.startswith(("pad", "bos", "eos"))
+    }
 
 
 def identity(config: PreTrainedConfig) -> str:
@@ -132,6 +195,8 @@ def _simplify(values: dict[str, Any], left_out: list[str]) -> None:
     values.pop("quantization_config", None)
     if values.get("pruned_heads"):
         values["pruned_heads"] = {}
+    if values.get("attn_logit_softcapping"):
+        values["attn_logit_softcapping"] = 1.0  # a twin's small scores would not reach the real cap
     values.update({name: False for name in _SWITCHED_OFF if name in values})
     # Asking for any other implementation can start a download.
     attention = values.get("_attn_implementation_internal")

@@ -164,7 +164,7 @@ class ProbeHarness:
     def matches_with_attentions(self, route: Route) -> float:
         job, past, errors = self.job(route)._replace(attentions=True), self.start(), []
         for start, stop in ((0, PREFIX), (PREFIX, WIDTH)) if route.caches else ((0, WIDTH),):
-            result, past, _ = run_step(job, past, StepRequest(Tokens.of({"input_ids": self.ids[:, start:stop]})))
+            result, past, *_ = run_step(job, past, StepRequest(Tokens.of({"input_ids": self.ids[:, start:stop]})))
             errors.append(self.check(result.main, self.expected[:, start:stop] if route.caches else self.expected))
         return max(errors)
 
