@@ -1,5 +1,6 @@
 """What the right answers are: plain upstream calls with no cache and no padding. Nothing here uses compat."""
 
+import copy
 import inspect
 
 import tiny
@@ -40,7 +41,22 @@ def plain(model, ids, source=SOURCE, **keywords):
 
 
 def logits(model, ids, source=SOURCE):
-    return plain(model, ids, source)[0]
+    return plain(without_known_faults(model), ids, source)[0]
+
+
+def without_known_faults(model):
+    """A copy whose settings make up for the release's own faults, as tests/changes/test_faults.py shows them."""
+    family = model.config.model_type
+    is_wider = family == "mistral" and (tiny.released(before="4.35") or tiny.released("4.39", "4.42"))
+    if not is_wider and (family != "gemma2" or model.config._attn_implementation != "sdpa"):
+        return model
+    config = copy.deepcopy(model.config)
+    config.sliding_window -= is_wider
+    keywords = {"attn_implementation": "eager"} if tiny.released("4.36") else {}
+    with torch.random.fork_rng(devices=[]):
+        other = type(model)._from_config(config, **keywords).to(model.device, model.dtype).eval()
+    other.load_state_dict(model.state_dict())
+    return other
 
 
 def greedy(model, prompt, count, source=SOURCE, ends=(), adjust=lambda ids, scores: scores):

@@ -21,6 +21,7 @@ from .._probes.versions import versions
 from ..errors import UnsupportedError
 from .beams import has_scorer, set_beam_rules
 from .options import settings_on
+from .override import bypass_override
 from .plan import Plan
 from .search import SearchResult, beam_rules, read_native, release_options, take_processor
 from .stopping import StopTracker
@@ -133,6 +134,7 @@ def own_generate(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResu
     # Upstream keeps a static cache on the model, and reads defaults from it that the plan has already applied.
     model = shallow_clone(profile.fixes.applied_to(plan.model), eager="output_attentions" in options)
     _forget_generation_settings(unwrap(model))
+    bypass_override(unwrap(model))
     for_beams = beam_rules(plan)
     if for_beams is not None and has_scorer(type(unwrap(model))):
         set_beam_rules(unwrap(model), for_beams, options)

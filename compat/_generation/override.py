@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import traceback
+from functools import partial
 from typing import Any, Mapping, NamedTuple
 
 import torch
@@ -118,17 +119,24 @@ def run_override(call: OverrideCall, sink: Sink | None) -> GenerateOutput:
     return output
 
 
+def bypass_override(clone: nn.Module) -> None:
+    """Give a clone the shared `generate`, if compat does the work of Whisper's, or the override called compat."""
+    override = _override_of(clone)
+    if override is not None and (_is_running(override) or "language" in read_signature(override).keywords):
+        shared = next(function for function in overrides(type(clone), "generate") if _is_shared(function))
+        vars(clone)["generate"] = partial(shared, clone)
+
+
+def _is_shared(generate: Function) -> bool:
+    return generate.__module__.startswith(("transformers.generation", "transformers.modeling_utils", _PACKAGE + "."))
+
+
 def _override_of(model: nn.Module) -> Function | None:
     if "generate" in vars(model):
         patch = vars(model)["generate"]
         found: Function = getattr(patch, "__func__", getattr(patch, "func", patch))
         return found
-    for function in overrides(type(model), "generate"):
-        home = function.__module__
-        is_shared = home.startswith(("transformers.generation", "transformers.modeling_utils"))
-        if not is_shared and not home.startswith(_PACKAGE + "."):
-            return function
-    return None
+    return next((function for function in overrides(type(model), "generate") if not _is_shared(function)), None)
 
 
 def _is_running(override: Function) -> bool:

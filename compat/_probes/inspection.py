@@ -122,8 +122,14 @@ class _Watch:
 
         self.marks = self.read_marks(model)
         settings = dict(config_settings(model.config))
-        attributes = [[vars(ref()).get(name) for name in names] for ref, names in self._watched[1:] if names]
-        paths = [path for path, _ in every_module(model.base_model) if path.rpartition(".")[2].isdigit()]
+        inside = list(every_module(model.base_model))[1:]
+        inside_ids = {id(module) for _, module in inside}
+        attributes = [
+            [vars(ref()).get(name) for name in names]
+            for ref, names in self._watched
+            if names and id(ref()) in inside_ids
+        ]
+        paths = [path for path, _ in inside if path.rpartition(".")[2].isdigit()]
         settings["structure"] = checksum([paths, attributes, self.misnumbered])
         if self._adapted:
             settings["adapter"] = checksum(self._adapter_states())

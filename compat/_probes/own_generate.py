@@ -76,6 +76,7 @@ def _try_own_generate(profile: Profile, cache_implementation: str | None, padded
             pad_token_id=0, max_length=length, min_length=length, do_sample=False, num_beams=1, **options
         )
         actual = torch.stack(seen, 1)
-        harness.check(actual, harness.uncached(sequences[:, gap:-1]).main[:, -len(actual[0]) :])
-        if has_settings and not torch.equal(actual.argmax(2), sequences[:, -len(actual[0]) :]):
+        new = sequences[:, -len(seen) :]  # Whisper leaves out the prompt
+        harness.check(actual, harness.uncached(torch.cat([prompt, new[:, :-1]], 1)).main[:, -len(seen) :])
+        if has_settings and not torch.equal(actual.argmax(2), new):
             raise ProbeMismatch("chose other tokens than the likeliest")

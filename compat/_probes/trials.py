@@ -31,7 +31,8 @@ ROWS, WIDTH, PREFIX = 3, 10, 6
 # Rows are split at "|" into calls. The prefix outgrows the twin's window, and one row has no real token in it.
 _MASKS = (
     ("111100|110|1", "101111|011|1", "100000|111|1"),  # holes
-    ("111111|111|1", "001111|110|0", "000000|011|1"),  # on the left
+    ("111111|111|1", "001111|111|1", "000001|111|1"),  # on the left, so that the model's own kind of cache is used
+    ("111111|111|1", "001111|110|0", "000000|011|1"),  # on the left, and rows that end early
     ("111111|111|1", "111111|100|0", "111000|000|0"),  # on the right
     ("111111|111|1", "001111|011|1", "011100|111|1"),  # keys that were made after padding, then moved
 )

@@ -12,7 +12,6 @@ from oracle import assert_close
 from test_families import FAMILIES
 
 import compat
-from compat.changes.records import CHANGES
 from compat.testing import tiny_model
 
 REFERENCE = json.loads((ROOT / "tests" / "data" / "reference.json").read_text())
@@ -62,19 +61,13 @@ def test_token_ids(name):
     assert compat.encode(tokenizer, "One", text_pair="Two more")["input_ids"].tolist() == [case["pair"]]
 
 
-# Where these hold, a release's own forward is wrong.
-FAULTS = {"mistral": ("mistral-window", "mistral-window-first")}
-
-
 @pytest.mark.parametrize("family", [*FAMILIES, "bert", "roberta"])
 @torch.no_grad()
 def test_every_family_across_the_matrix(family, tiny_model, same_everywhere):
-    model, ids = tiny_model(family, attn_implementation="eager"), tiny.ids(1, 9)
+    model, ids = tiny_model(family), tiny.ids(1, 9)
     output = step(model, ids) if "bert" in family else step(model, ids[:, 5:], step(model, ids[:, :5]).cache)
     assert_close(output.last_logits, oracle.logits(model, ids)[:, -1])
-    faults = [change for change in CHANGES.values() if change.id in FAULTS.get(family, ())]
-    if not any(change.holds_on(tiny.RELEASE) == bool(change.until) for change in faults):
-        same_everywhere(output.last_logits)
+    same_everywhere(output.last_logits)
 
 
 def test_the_tiny_tokenizer_across_the_matrix(tiny_tokenizer, same_everywhere):

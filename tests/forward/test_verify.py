@@ -6,7 +6,7 @@ import oracle
 import pytest
 import tiny
 import torch
-from driving import needs_hub, step
+from driving import continued, needs_hub, step
 from test_conditions import NeedsMoreAndScales, subclassed
 
 import compat
@@ -43,18 +43,34 @@ def test_verify_finds_the_route_of_a_model_with_no_twin():
 
 
 @pytest.mark.skipif(not tiny.present("mistral"), reason="this release has no Mistral")
-def test_a_release_whose_own_forward_sees_past_the_window_is_reported():
+def test_a_window_that_is_too_wide_is_corrected_and_reported():
     model, ids = tiny.build("mistral", num_hidden_layers=1), tiny.ids(1, 9)
-    other = torch.cat([tiny.ids(1, 5, seed=1), ids[:, 5:]], 1)
-    keeps_window = torch.allclose(oracle.logits(model, ids)[0, -1], oracle.logits(model, other)[0, -1], atol=1e-5)
-    assert compat.verify(model).checks[-1].ok == keeps_window
+    window_alone = oracle.plain(model, ids[:, -4:])[0][:, -1]
+    keeps_window = torch.allclose(oracle.plain(model, ids)[0][:, -1], window_alone, atol=1e-4)
+    oracle.assert_close(step(model, ids).last_logits, window_alone)
+    assert ("too many through its window" in compat.verify(model).checks[-1].outcome) != keeps_window
+    assert model.config.sliding_window == 4
 
 
 @pytest.mark.skipif(not tiny.released("4.43", "5.21"), reason="only these releases build Gemma 2 with SDPA")
-def test_sdpa_that_differs_from_eager_attention_is_reported():
-    models = [tiny.build("gemma2", attn_implementation=kind, attn_logit_softcapping=1.0) for kind in ("sdpa", "eager")]
-    assert not torch.allclose(*(oracle.logits(model, IDS) for model in models), atol=1e-4)
-    assert [compat.verify(model).checks[-1].ok for model in models] == [False, True]
+def test_a_cap_that_sdpa_ignores_is_corrected_and_reported():
+    sdpa, eager = (
+        tiny.build("gemma2", attn_implementation=kind, attn_logit_softcapping=1.0) for kind in ("sdpa", "eager")
+    )
+    expected, faulty = oracle.plain(eager, IDS)[0], oracle.plain(sdpa, IDS)[0]
+    assert not torch.allclose(faulty, expected, atol=1e-4)
+    oracle.assert_close(step(sdpa, IDS[:, 6:], step(sdpa, IDS[:, :6]).cache).logits, expected[:, 6:])
+    assert continued(sdpa, IDS[:1]).new_tokens.tolist() == [oracle.greedy(eager, IDS[0], 6)]
+    assert ["compat corrects" in compat.verify(model).checks[-1].outcome for model in (sdpa, eager)] == [True, False]
+    assert torch.equal(oracle.plain(sdpa, IDS)[0], faulty)
+
+
+@pytest.mark.skipif(tiny.released(before="4.42"), reason="GPT-2 has no SDPA yet")
+def test_a_scale_that_sdpa_ignores_is_corrected():
+    sdpa, eager = (
+        tiny.build("gpt2", attn_implementation=kind, scale_attn_by_inverse_layer_idx=True) for kind in ("sdpa", "eager")
+    )
+    oracle.assert_close(step(sdpa, IDS[:, 6:], step(sdpa, IDS[:, :6]).cache).logits, oracle.logits(eager, IDS)[:, 6:])
 
 
 @needs_hub

@@ -173,35 +173,6 @@ def test_sampling_draws_what_upstream_draws(options):
     assert not torch.equal(continued(model, ids, do_sample=True, **options).sequences, expected)
 
 
-@pytest.mark.parametrize("family", tiny.DECODERS)
-@pytest.mark.parametrize("side", MASKS)
-def test_beams_give_each_row_what_upstream_gives_it_alone(family, side):
-    model, (ids, mask, rows) = tiny.build(family), padded(side)
-    end = oracle.greedy(model, rows[1], 3)[-1]
-    options = {"num_beams": 3, "num_return_sequences": 2, "eos_token_id": end, "no_repeat_ngram_size": 2}
-    actual = real_rows(continued(model, ids, mask, **options))
-    for number, row in enumerate(rows):
-        alone = model.generate(row[None], attention_mask=torch.ones_like(row[None]), max_length=len(row) + 6, **options)
-        for tokens, expected in zip(actual[2 * number :], alone[:, len(row) :].tolist()):
-            assert tokens[-1] == end or len(tokens) == 6
-            assert before(tokens, end) == before(expected, end)
-
-
-def before(tokens, end):
-    return tokens[: tokens.index(end)] if end in tokens else tokens
-
-
-@pytest.mark.parametrize("family", tiny.SEQ2SEQ)
-def test_beams_of_an_encoder_decoder_find_the_likeliest_pair(family):
-    model = tiny.build(family)
-    pairs = torch.stack([torch.full((61,), tiny.START, dtype=torch.long), torch.arange(61)], 1)
-    scores = oracle.logits(model, pairs).log_softmax(-1)
-    first = scores[0, 0].topk(8)
-    best = int((first[0][:, None] + scores[first[1], 1]).argmax())
-    output = compat.generate(model, oracle.SOURCE, num_beams=8, max_new_tokens=2, eos_token_id=None)
-    assert output.new_tokens.tolist() == [[int(first[1][best // 61]), best % 61]]
-
-
 def test_logits_processors_see_the_whole_sequence():
     model = tiny.build("gpt2")
 
@@ -254,45 +225,6 @@ def test_inputs_embeds(family):
     inputs = {"inputs_embeds": model.get_input_embeddings()(ids), "attention_mask": mask}
     output = compat.generate(model, inputs, max_new_tokens=6, eos_token_id=None)
     assert output.sequences.tolist() == output.new_tokens.tolist() == [oracle.greedy(model, row, 6) for row in rows]
-
-
-@pytest.mark.parametrize("family", tiny.CAUSAL)
-@pytest.mark.parametrize("draft", ["itself", "another", "lookup"])
-def test_assisted_decoding(family, draft):
-    model = tiny.build(family)
-    other = tiny.build(family, **({"layer_norm_epsilon": 0.5} if family in ("gpt2", "t5", "bloom") else {}))
-    next(other.parameters()).data[::3] *= -1
-    options = {"assistant_model": model if draft == "itself" else other}
-    first = "4.29"
-    if draft == "lookup":
-        options, first = {"prompt_lookup_num_tokens": 3}, "4.37"
-    if released(before=first):
-        with pytest.raises(compat.UnsupportedError, match=first):
-            continued(model, PROMPTS[:1], **options)
-        return
-    output = continued(model, PROMPTS[:1], cache=continued(model, PROMPTS[:1, :3]).cache, max_new_tokens=14, **options)
-    assert output.new_tokens.tolist() == [oracle.greedy(model, PROMPTS[0], 14)]
-    more = continued(model, output.sequences, cache=output.cache)
-    assert more.new_tokens.tolist() == [oracle.greedy(model, output.sequences[0], 6)]
-
-
-@pytest.mark.skipif(released(before="4.29"), reason="this release has no assisted decoding")
-def test_assisted_decoding_saves_calls_and_honours_penalties_or_refuses():
-    model, calls = tiny.build("gpt2"), []
-    model.register_forward_hook(lambda *_: calls.append(1))
-    assistant = tiny.build("gpt2")
-    assistant.generation_config.assistant_confidence_threshold = 0.0
-    settings = copy.deepcopy(vars(assistant.generation_config))
-    continued(model, PROMPTS[:1], assistant_model=assistant, max_new_tokens=14)
-    assert len(calls) < 8
-    assert vars(assistant.generation_config) == settings
-    options = {"assistant_model": assistant, "repetition_penalty": 4.0, "max_new_tokens": 14}
-    if released("4.35"):
-        expected = oracle.greedy(model, PROMPTS[0], 14, adjust=penalized)
-        assert continued(model, PROMPTS[:1], **options).new_tokens.tolist() == [expected]
-    else:
-        with pytest.raises(compat.UnsupportedError, match=r"4\.35"):
-            continued(model, PROMPTS[:1], **options)
 
 
 @pytest.mark.parametrize("family", tiny.present("llama") or ["gpt2"])

@@ -220,6 +220,7 @@ def test_a_config_from_elsewhere(tmp_path, form):
     save(model, tmp_path)
     other.mkdir()
     shutil.move(str(tmp_path / "config.json"), str(other))
+    (tmp_path / "generation_config.json").write_text("{}")  # 5.27 needs this or a config.json beside the weights
     config = {"folder": str(other), "file": other / "config.json", "object": model.config}[form]
     loaded = compat.load_model(tmp_path, config=config, task="text-generation")
     assert_close(oracle.logits(loaded, IDS), oracle.logits(model, IDS))

@@ -1,0 +1,157 @@
+"""Compares compat with plain upstream code on every model type of the installed release that generates.
+
+Give type names as arguments to try only those. The results are then not recorded, and each type must be tried in full.
+"""
+
+import json
+import logging
+import multiprocessing
+import os
+import resource
+import sys
+import traceback
+import warnings
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import comparisons
+import models
+import torch
+from comparisons import IDS, Differs, Subject
+from media import find_media
+
+import compat
+from compat.testing import tiny_model
+
+RESULTS = Path(__file__).parents[1] / "results"
+FAILURES = ("differs", "refused", "crashed")
+
+
+def described(error):
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+
+
+def subject_for(name, config):
+    """Raises unless upstream runs it on some input."""
+    model = models.build(name, config)
+    is_capped = any(vars(part).get("attn_logit_softcapping") for part in models.parts(config))
+    subject = Subject(model, models.build(name, config, **({"attn_implementation": "eager"} if is_capped else {})))
+
+    def run(media):
+        if subject.is_seq2seq:
+            subject.source = media.inputs
+            return subject.plain(IDS[:1])
+        subject.media = media
+        return subject.plain(comparisons.around(media), with_media=True)
+
+    text_source = subject.source
+    media = find_media(model, run)
+    subject.source = media.inputs if media and subject.is_seq2seq else text_source
+    subject.media, subject.has_media = None if subject.is_seq2seq else media, media is not None
+    try:
+        both = subject.plain(IDS[:2])
+    except Exception:
+        if subject.media is None:
+            raise
+        subject.takes_text = False
+    else:
+        comparisons.compare("upstream's row alone is", subject.plain(IDS[1:2]), both[1:])
+    return subject
+
+
+def best_subject(name):
+    """The first config that runs, preferably with its own kind of input, and with all the thresholds that it bears."""
+    errors, found = [], []
+
+    def tried(config):
+        try:
+            return subject_for(name, config)
+        except Exception as error:  # noqa: BLE001 - a config that does not fit fails in any way
+            errors.append(error)
+            return None
+
+    for config in models.candidates(name):
+        names = models.possible_thresholds(config)
+        subject = tried(models.with_thresholds(config, names))
+        if subject is None and names and (subject := tried(config)):
+            kept = []
+            for threshold in names:
+                if shorter := tried(models.with_thresholds(config, [*kept, threshold])):
+                    subject, kept = shorter, [*kept, threshold]
+        found += [subject] if subject else []
+        if subject and (subject.has_media or models.TYPES[name][0] not in ("speech", "image-text")):
+            return subject
+    if not found:
+        raise errors[0]
+    return found[0]
+
+
+def check(subject):
+    """Gives whether the cache was used."""
+    uses_cache = subject.takes_text and comparisons.check_forward(subject)
+    if "input_ids" in subject.source:
+        comparisons.check_padded_source(subject)
+    if subject.takes_text:
+        comparisons.check_generate(subject)
+    if subject.media is not None:
+        comparisons.check_media(subject)
+    return uses_cache
+
+
+def try_type(name):
+    resource.setrlimit(resource.RLIMIT_DATA, (10 * 2**30,) * 2)
+    torch.set_grad_enabled(False)
+    result = {"kind": models.TYPES[name][0], "media": False, "notes": []}
+    try:
+        subject = best_subject(name)
+    except Exception as error:  # noqa: BLE001 - compat has had no part so far
+        traceback.print_exception(error) if "-v" in sys.argv else None
+        return {**result, "outcome": "not tried", "reason": described(error)}
+    try:
+        try:
+            uses_cache = check(subject)
+        except Differs:  # random weights can amplify rounding, but a fault would stay in float64
+            subject.model.double(), subject.reference.double()
+            uses_cache = check(subject)
+    except Exception as error:  # noqa: BLE001 - each is a finding
+        traceback.print_exception(error) if "-v" in sys.argv else None
+        outcome = "differs" if isinstance(error, Differs) else "crashed"
+        outcome, reason = "refused" if isinstance(error, compat.CompatError) else outcome, described(error)
+    else:
+        outcome = "cache" if uses_cache else "recompute"
+        reason = "" if uses_cache else compat.probe(subject.model).evidence.get("route", "")
+    return {**result, "outcome": outcome, "reason": reason, "media": subject.has_media, "notes": sorted(subject.notes)}
+
+
+def in_own_process(name):
+    """A model may exhaust its process."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            result = pool.apply_async(try_type, [name]).get(timeout=180)
+        except multiprocessing.TimeoutError:
+            result = {"kind": models.TYPES[name][0], "outcome": "crashed", "reason": "no result in three minutes"}
+    words = [result["outcome"], "with media" * result.get("media", 0), result["reason"], *result.get("notes", ())]
+    print(f"{name} ({result['kind']}): {'; '.join(filter(None, words))}", flush=True)
+    return result
+
+
+def main():
+    warnings.simplefilter("ignore")
+    logging.disable()
+    torch.set_num_threads(1)
+    compat.generate(tiny_model("gpt2"), IDS[:, :4] % 60, max_new_tokens=2)  # imports, once for all the forks
+    asked = [name for name in sys.argv[1:] if name != "-v"]
+    names = asked or sorted(models.TYPES)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        results = dict(zip(names, threads.map(in_own_process, names)))
+    counts = Counter(result["outcome"] for result in results.values())
+    print(dict(counts))
+    if not asked:
+        RESULTS.mkdir(exist_ok=True)
+        (RESULTS / f"types-{compat.versions.transformers}.json").write_text(json.dumps(results))
+    return any(counts[outcome] for outcome in FAILURES) or bool(asked and counts["not tried"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
