@@ -1,6 +1,6 @@
-# Every causal and encoder-decoder model type. Run it with: nox -t types -j auto
-install: ["--editable=.[test]"]
-run: python sweeps/model_types.py
+# Every model type that generates, beside plain upstream code. Run it with: nox -t types
+install: ["--editable=.[test]", pyyaml, scipy]
+run: python sweeps/differential/run.py
 cells:
   - {transformers: 4.57.6, torch: 2.13.0, python: 3.11}
-  - {transformers: 5.27.1, torch: 2.13.0, python: 3.11}
+  - {transformers: 5.27.1, torch: 2.16.0, python: 3.15}

@@ -65,6 +65,31 @@ def llava():
     return tiny.with_known_weights(transformers.LlavaForConditionalGeneration(config))
 
 
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION.update(image_size=8, patch_size=4)
+TEXT = {"vocab_size": 64, "hidden_size": 24, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+GEMMA = {**TEXT, "num_key_value_heads": 1, "head_dim": 12}
+
+
+def gemma3():
+    marks = {"image_token_index": IMAGE, "boi_token_index": 61, "eoi_token_index": 62, "mm_tokens_per_image": 4}
+    config = transformers.Gemma3Config(vision_config=VISION, text_config={**GEMMA, "sliding_window": 64}, **marks)
+    return tiny.with_known_weights(transformers.Gemma3ForConditionalGeneration._from_config(config))
+
+
+def paligemma():
+    vision = {**VISION, "model_type": "siglip_vision_model", "vision_use_head": False}
+    parts = {"vision_config": vision, "text_config": {**GEMMA, "model_type": "gemma"}}
+    config = transformers.PaliGemmaConfig(**parts, image_token_index=IMAGE, projection_dim=24, hidden_size=24)
+    return tiny.with_known_weights(transformers.PaliGemmaForConditionalGeneration._from_config(config))
+
+
+def blip():
+    text = {**TEXT, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3, "encoder_hidden_size": 16}
+    config = transformers.BlipConfig(vision_config=dict(VISION), text_config=text)
+    return tiny.with_known_weights(transformers.BlipForConditionalGeneration(config))
+
+
 def training_rows(count=4):
     """Releases disagree on whether the first label, which nothing predicts, counts toward the mean."""
     return [{"input_ids": row, "labels": row.index_fill(0, torch.tensor(0), -100)} for row in tiny.ids(count, 6)]

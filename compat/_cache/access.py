@@ -30,6 +30,12 @@ def metadata_of(cache: KVCache) -> CacheMetadata:
     return cache._metadata
 
 
+def holds_nothing(cache: KVCache) -> bool:
+    """A model's own `generate` may leave such a cache: nothing was computed for it, and it knows no tokens."""
+    past = cache._past
+    return past.state is None and not past.tokens.fields and cache._metadata.dtype is None and past.source is None
+
+
 def usable_past(cache: KVCache, model: Inspection) -> Past:
     """The cache's contents, checked against a model and on its device."""
     past, device = validate_cache(cache._past, cache._metadata, model), model.weights.device

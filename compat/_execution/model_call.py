@@ -104,6 +104,8 @@ def _add_source(job: Job, source: EncoderInput, keywords: dict[str, Any]) -> Ten
     tokens, has_input = source.tokens, bool(source.tokens.fields or source.signal)
     states = source.states if job.route.reuses_encoder or not has_input else None
     inputs: dict[str, Any] = {**tokens.fields, **source.signal}
+    if states is not None and source.signal:  # as in `generate`; some models refuse it beside its encoding
+        inputs.pop(getattr(job.inner, "main_input_name", ""), None)
     if "input_ids" in job.route.signature.parameters:
         inputs.setdefault("input_ids", None)
     if tokens.width:

@@ -63,7 +63,8 @@ class ForwardSignature(NamedTuple):
             signature.keywords,
             signature.is_open,
             # 2.8 and 2.9 leave `is_encoder_decoder` to the checkpoint's config.
-            "decoder_input_ids" in signature.keywords,
+            # BLIP-2 takes a decoder's ids only for a language model that has an encoder.
+            "decoder_input_ids" in signature.keywords and not vars(config).get("use_decoder_only_language_model"),
             hasattr(config, "return_dict"),
             pad_id if isinstance(pad_id, int) and 0 <= pad_id < getattr(config, "vocab_size", pad_id + 1) else 0,
             not getattr(config, "return_dict", True),

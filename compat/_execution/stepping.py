@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from .._kv.dynamic_cache import full_layer_lengths
 from .._kv.layer import Layer
+from .._kv.media import placeholders
 from .._kv.past import Past
 from .._kv.shared_prefix import defer_copies, deferred
 from .._kv.state import AttentionState, OpaqueState, State, write_state
@@ -45,7 +46,7 @@ def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
         part = new.columns(start, start + size)
         inputs = inputs_for(job, whole.columns(0, past.tokens.width + start + size), part, pruned)
         if request.media is not None:
-            inputs.update(request.media.inputs)
+            inputs.update(request.media.inputs_for(whole.width))
         if cache is None and not start:
             cache = first_cache(job, inputs)
         if request.labels is not None:
@@ -53,7 +54,10 @@ def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
         elif request.logits_to_keep and "logits_to_keep" in route.signature.parameters:
             inputs["logits_to_keep"] = request.logits_to_keep
         result = call(job, inputs, cache, source)
-        results.append(_real_token_rows(result, route, size, inputs.get("logits_to_keep", size)))
+        # With no placeholder for an image, as in GIT, its rows come before those of the text.
+        has_prefix = route.has_virtual_tokens or (request.media is not None and not placeholders(job.inner.config))
+        rows = inputs.get("logits_to_keep", size)
+        results.append(_real_token_rows(result, size, rows, has_prefix) if route.per_token else result)
         cache = result.cache
         if source is not None and source.states is None and route.reuses_encoder:
             source = source._replace(states=result.encoder_states)
@@ -127,11 +131,9 @@ def inputs_for(job: Job, seen: Tokens, part: Tokens, pruned: int = 0) -> dict[st
     return inputs
 
 
-def _real_token_rows(result: CallOutput, route: Route, width: int, rows: int) -> CallOutput:
-    """Leave out an adapter's virtual tokens, and refuse an output that does not line up with the tokens."""
-    if not route.per_token:
-        return result
-    if route.has_virtual_tokens:
+def _real_token_rows(result: CallOutput, width: int, rows: int, has_prefix: bool) -> CallOutput:
+    """Leave out the rows of a prefix, and refuse an output that does not line up with the tokens."""
+    if has_prefix:
         return last_tokens(result, width)
     if result.main.shape[1] not in (width, min(rows, width)):
         raise UnsupportedError(f"The model gave {result.main.shape[1]} rows of output for {width} tokens.")

@@ -12,7 +12,7 @@ from .._cache.kvcache import KVCache
 from .._inputs import InputsLike
 from .._probes import decoding
 from .._probes.inspection import inspect_model
-from .model_generate import needs_own_generate, own_generate
+from .model_generate import may_mistake_padding, needs_own_generate, own_generate
 from .output import GenerateOutput, make_output
 from .override import OverrideCall, override_call, run_override
 from .plan import Plan, make_plan
@@ -68,7 +68,7 @@ def run(plan: Plan | OverrideCall, sink: Sink | None) -> GenerateOutput:
     is_watched = sink is not None or streamer is not None
     stops = StopTracker(plan.ends, plan.pad, plan.device, pass_on if is_watched else None)
     with torch.no_grad():
-        groups = _groups_for_beams(plan) if plan.beams > 1 else []
+        groups = _row_groups(plan)
         if groups:
             found = _search_in_groups(plan, groups, stops)
         else:
@@ -78,16 +78,17 @@ def run(plan: Plan | OverrideCall, sink: Sink | None) -> GenerateOutput:
     return make_output(plan, found)
 
 
-def _groups_for_beams(plan: Plan) -> list[list[int]]:
+def _row_groups(plan: Plan) -> list[list[int]]:
     """The rows that can be searched together, or nothing if they all can."""
-    prompt, counts = plan.prompt, plan.prompt.tokens.counts()
+    prompt, has_beams = plan.prompt, plan.beams > 1
     if prompt.others or prompt.all_media:  # these cannot be split by row
         return []
-    if len(counts) > 1 and not decoding.beams_keep_rows_apart(padded=False):
-        return [[row] for row in range(len(counts))]
-    if prompt.tokens.mask is None or beam_rules(plan) or decoding.beams_keep_rows_apart(padded=True):
+    if has_beams and prompt.tail.batch > 1 and not decoding.beams_keep_rows_apart(padded=False):
+        return [[row] for row in range(prompt.tail.batch)]
+    if prompt.tokens.mask is None:
         return []
-    return [[row for row, own in enumerate(counts) if own == count] for count in sorted(set(counts))]
+    scores_padding = has_beams and not beam_rules(plan) and not decoding.beams_keep_rows_apart(padded=True)
+    return prompt.tokens.rows_by_length() if scores_padding or may_mistake_padding(plan) else []
 
 
 def _search_in_groups(plan: Plan, groups: list[list[int]], stops: StopTracker) -> SearchResult:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
+import torch
 import transformers
 from torch import Tensor
 
 from .._cache.access import past_of
-from .._kv.media import Media
+from .._kv.media import Media, per_token_names
 from .._kv.past import Past, right_padded
 from .._kv.tokens import Tokens
 from .._model.configs import keeps_position_offset
+from .._model.generate_overrides import bypass_override
 from .._model.shallow_clone import shallow_clone
 from .._model.wrappers import has_invocation_tokens, unwrap
 from .._probes.decoding import known_options
@@ -21,7 +23,6 @@ from .._probes.versions import versions
 from ..errors import UnsupportedError
 from .beams import has_scorer, set_beam_rules
 from .options import settings_on
-from .override import bypass_override
 from .plan import Plan
 from .search import SearchResult, beam_rules, read_native, release_options, take_processor
 from .stopping import StopTracker
@@ -45,7 +46,19 @@ def needs_own_generate(plan: Plan) -> bool:
         return plan.beams == 1  # PEFT refuses beams there, and the proxy is right but slow
     # Before 4.26 a model's `generate` loses inputs that it does not expect.
     has_settings = getattr(plan.inspection.inner, "generation_config", None) is not None
-    return has_settings and (_has_unproven_input(plan) or generates_its_own_way(plan.profile))
+    return has_settings and (_is_untried(plan) or _has_unproven_input(plan) or generates_its_own_way(plan.profile))
+
+
+def _is_untried(plan: Plan) -> bool:
+    """Upstream's own class, of which no twin runs. Other code's `generate` may not fit the release at all."""
+    return plan.profile.route.per_token is None and type(plan.inspection.inner).__module__.startswith("transformers.")
+
+
+def may_mistake_padding(plan: Plan) -> bool:
+    """Whether the model's own `generate` would run, with no proof that it honours a mask. XLM's makes its own."""
+    if not needs_own_generate(plan) or _option_for_real_model(plan):
+        return False
+    return not plan.profile.route.causal or own_generate_fault(plan.profile, padded=True) is not None
 
 
 def _option_for_real_model(plan: Plan) -> str | None:
@@ -138,7 +151,10 @@ def own_generate(plan: Plan, stops: StopTracker, is_watched: bool) -> SearchResu
     for_beams = beam_rules(plan)
     if for_beams is not None and has_scorer(type(unwrap(model))):
         set_beam_rules(unwrap(model), for_beams, options)
-    native = model.generate(**inputs, **source, **prompt.others, **prompt.all_media, **options)
+    extras = {**prompt.others, **prompt.all_media}
+    for name in per_token_names(extras) if tokens.mask is not None else ():
+        extras[name] = extras[name][torch.arange(tokens.batch)[:, None], tokens.padding_first()]
+    native = model.generate(**inputs, **source, **extras, **options)
     return SearchResult(*read_native(plan, native, width, stops), None, native)
 
 

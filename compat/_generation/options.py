@@ -15,7 +15,7 @@ from ..changes.generate_options import FIRST_RELEASE
 from ..errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedConfig, PreTrainedModel
+    from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 # compat honours these itself where a release cannot.
 ON_EVERY_RELEASE = frozenset(
@@ -133,11 +133,19 @@ def model_settings(model: PreTrainedModel) -> dict[str, Any]:
         on_config.pop(name, None)
     if getattr(config, "force_bos_token_to_be_generated", False):  # BART's spelling to 4.3
         on_config.setdefault("forced_bos_token_id", config.bos_token_id)
-    settings = {**on_config, **settings_on(own), **special_token_ids(model)}
+    chosen = settings_on(own)
+    # Once the generation config has been changed, it alone counts.
+    if on_config.keys() - chosen.keys() and _was_changed(own):
+        on_config = {}
+    settings = {**on_config, **chosen, **special_token_ids(model)}
     if own is not None and vars(own).get("top_k", 1) is None and _fills_in_top_k():
         settings["top_k"] = None
     settings.pop("use_cache", None)  # training often leaves it off, and a cache changes nothing but the time
     return settings
+
+
+def _was_changed(settings: GenerationConfig) -> bool:
+    return hasattr(settings, "_original_object_hash") and bool(settings._original_object_hash != hash(settings))
 
 
 @lru_cache(maxsize=None)

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import copy
-import inspect
-import traceback
-from functools import partial
 from typing import Any, Mapping, NamedTuple
 
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from .._cache.access import as_kvcache, past_of
 from .._cache.kvcache import KVCache
 from .._cache.metadata import CacheMetadata
 from .._inputs import Inputs, InputsLike, moved_in_place, named_inputs
+from .._kv.media import per_token_names
 from .._kv.past import Past
 from .._kv.tokens import Tokens
+from .._model.generate_overrides import is_running, override_of
 from .._model.shallow_clone import shallow_clone
-from .._model.signatures import Function, overrides, read_signature
+from .._model.signatures import Function, read_signature
 from .._model.special_tokens import end_tokens, special_token_ids
 from .._probes.decoding import known_options
 from .._probes.inspection import Inspection
@@ -35,7 +35,6 @@ _TEXT_INPUTS = frozenset(
     {"input_ids", "inputs_embeds", "attention_mask", "position_ids", "token_type_ids", "cache_position"}
     | {"decoder_input_ids", "decoder_attention_mask", "encoder_outputs"}
 )
-_PACKAGE = __name__.rsplit(".", 2)[0]
 
 
 class OverrideCall(NamedTuple):
@@ -50,8 +49,8 @@ def override_call(
     model: nn.Module, inspection: Inspection, inputs: InputsLike | None, cache: object, keywords: Mapping[str, Any]
 ) -> OverrideCall | None:
     """None if the model has no such `generate`, or if that would do nothing of its own with this call."""
-    override = _override_of(inspection.inner)
-    if override is None or _is_running(override):
+    override = override_of(inspection.inner)
+    if override is None or is_running(override):
         return None
     options = {name: value for name, value in keywords.items() if is_option(name)}
     named = named_inputs(inputs, **{name: value for name, value in keywords.items() if name not in options})
@@ -75,7 +74,64 @@ def override_call(
     return OverrideCall(model, inspection, {**named, **tensors, **options}, rows, first.device)
 
 
+class _Rows(NamedTuple):
+    prompt: Tensor  # as the model returned it
+    prompt_mask: Tensor
+    generated: Tensor
+    native: object
+
+
 def run_override(call: OverrideCall, sink: Sink | None) -> GenerateOutput:
+    inspection = call.inspection
+    ids = {
+        **special_token_ids(inspection.inner),
+        **{name: item for name, item in call.keywords.items() if name.endswith("_token_id")},
+    }
+    ends = [end for end in end_tokens(ids) if end is not None]
+    pad = next((token for token in (ids.get("pad_token_id"), *ends) if isinstance(token, int)), 0)
+    rows = _without_padding(call, pad) if _has_removable_padding(call) else _generated(call)
+    stops = StopTracker(ends, pad, rows.generated.device, sink)
+    stops.see(rows.generated.clone())
+    output = GenerateOutput()
+    output.native, (output.new_tokens, mask) = rows.native, stops.padded(rows.generated)
+    output._sequences = torch.cat([rows.prompt, output.new_tokens], 1)
+    output.attention_mask = torch.cat([rows.prompt_mask, mask], 1)
+    # These tokens need not be what `forward` takes, so the cache does not offer to compute them again.
+    unknown = Tokens({}, None, *output.attention_mask.shape)
+    output.cache = KVCache(Past(unknown), CacheMetadata.of(inspection, None)._replace(mask_assumed=True))
+    return output
+
+
+def _has_removable_padding(call: OverrideCall) -> bool:
+    """No probe shows that an override honours a mask, and BLIP's does not."""
+    keywords = call.keywords
+    ids, mask = keywords.get("input_ids"), keywords.get("attention_mask")
+    if ids is None or mask is None or mask.shape != ids.shape or call.inspection.profile.route.signature.seq2seq:
+        return False
+    sees_rows = keywords.keys() & {"streamer", "prefix_allowed_tokens_fn", "return_dict_in_generate", "max_length"}
+    tensors = (item for item in keywords.values() if isinstance(item, Tensor))
+    return not sees_rows and not bool(mask.min()) and all(item.shape[:1] == ids.shape[:1] for item in tensors)
+
+
+def _without_padding(call: OverrideCall, pad: int) -> _Rows:
+    """One call for each length. The prompts come back padded on the left, and -1 marks a row's unused columns."""
+    mask = call.keywords["attention_mask"]
+    copies = call.rows // len(mask)
+    prompts, generated = [mask[0]] * call.rows, [mask[0]] * call.rows
+    for group in Tokens({}, mask, *mask.shape).rows_by_length():
+        keywords = {name: item[group] if isinstance(item, Tensor) else item for name, item in call.keywords.items()}
+        for name in (*(keywords.keys() & _TEXT_INPUTS), *per_token_names(keywords)):
+            keywords[name] = keywords[name][mask[group] == 1].view(len(group), -1, *keywords[name].shape[2:])
+        part = _generated(call._replace(keywords=keywords))
+        for own, row in enumerate(first * copies + later for first in group for later in range(copies)):
+            prompts[row], generated[row] = part.prompt[own].flip(0), part.generated[own]
+    prompt = pad_sequence(prompts, True, -1).flip(1)
+    return _Rows(
+        prompt.masked_fill(prompt < 0, pad), (prompt >= 0).long(), pad_sequence(generated, True, -1), part.native
+    )
+
+
+def _generated(call: OverrideCall) -> _Rows:
     keywords, inspection = dict(call.keywords), call.inspection
     prompts: list[Tensor] = []
 
@@ -98,51 +154,11 @@ def run_override(call: OverrideCall, sink: Sink | None) -> GenerateOutput:
         )
 
     width = _prompt_width(sequences, prompts[0] if prompts else keywords.get("input_ids"))
-    ids = {
-        **special_token_ids(inspection.inner),
-        **{name: item for name, item in keywords.items() if name.endswith("_token_id")},
-    }
-    ends = [end for end in end_tokens(ids) if end is not None]
-    pad = next((token for token in (ids.get("pad_token_id"), *ends) if isinstance(token, int)), 0)
-    stops = StopTracker(ends, pad, sequences.device, sink)
-    stops.see(sequences[:, width:].clone())
-    output = GenerateOutput()
-    output.native, (output.new_tokens, mask) = native, stops.padded(sequences[:, width:])
-    output._sequences = torch.cat([sequences[:, :width], output.new_tokens], 1)
-    before = keywords.get("attention_mask")
-    if inspection.profile.route.signature.seq2seq or before is None or before.shape[1] < width:
-        before = mask.new_ones(len(mask), width)
-    output.attention_mask = torch.cat([before[:, :width].repeat_interleave(len(mask) // len(before), 0), mask], 1)
-    # These tokens need not be what `forward` takes, so the cache does not offer to compute them again.
-    unknown = Tokens({}, None, *output.attention_mask.shape)
-    output.cache = KVCache(Past(unknown), CacheMetadata.of(inspection, None)._replace(mask_assumed=True))
-    return output
-
-
-def bypass_override(clone: nn.Module) -> None:
-    """Give a clone the shared `generate`, if compat does the work of Whisper's, or the override called compat."""
-    override = _override_of(clone)
-    if override is not None and (_is_running(override) or "language" in read_signature(override).keywords):
-        shared = next(function for function in overrides(type(clone), "generate") if _is_shared(function))
-        vars(clone)["generate"] = partial(shared, clone)
-
-
-def _is_shared(generate: Function) -> bool:
-    return generate.__module__.startswith(("transformers.generation", "transformers.modeling_utils", _PACKAGE + "."))
-
-
-def _override_of(model: nn.Module) -> Function | None:
-    if "generate" in vars(model):
-        patch = vars(model)["generate"]
-        found: Function = getattr(patch, "__func__", getattr(patch, "func", patch))
-        return found
-    return next((function for function in overrides(type(model), "generate") if not _is_shared(function)), None)
-
-
-def _is_running(override: Function) -> bool:
-    """An override may itself call `compat.generate`."""
-    code = getattr(inspect.unwrap(override), "__code__", None)
-    return any(frame.f_code is code for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    mask = keywords.get("attention_mask")
+    if inspection.profile.route.signature.seq2seq or mask is None or mask.shape[1] < width:
+        mask = sequences.new_ones(len(sequences), width)
+    mask = mask[:, :width].repeat_interleave(len(sequences) // len(mask), 0)
+    return _Rows(sequences[:, :width], mask, sequences[:, width:], native)
 
 
 def _acts_on(override: Function, inspection: Inspection, named: Inputs, options: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Mapping, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._cache.access import metadata_of, past_of, with_mask
+from .._cache.access import holds_nothing, metadata_of, past_of, with_mask
 from .._cache.kvcache import KVCache
 from .._forward.arguments import split_mask, take_fields
 from .._inputs import IdsLike, Inputs, as_tensor
@@ -51,9 +51,7 @@ class Prompt(NamedTuple):
             tail = self.tail.map(pick, len(rows), self.tail.width)
             return Prompt(tokens, ids, tail, self.cache and self.cache.select(rows), source, {})
         if not tokens.fields or (self.cache is not None and self.cache.input_ids is None):
-            raise UnsupportedError(
-                "Beam search must take the padding out here, but the cache does not know its tokens."
-            )
+            raise UnsupportedError("generate must take the padding out here, but the cache does not know its tokens.")
         real = tokens.mask == 1
         tokens = right_padded(tokens, 0)
         return Prompt(tokens, None if ids is None else ids[real].view(len(rows), -1), tokens, None, source, {})
@@ -75,6 +73,8 @@ def take_prompt(
     beside_embeds = named.pop(prefix + "input_ids", None) if prefix + "inputs_embeds" in named else None
     given = Tokens.of(take_fields(named, prefix, None))
     if cache is not None and not cache.length and past_of(cache).state is None and past_of(cache).source is None:
+        cache = None
+    if cache is not None and holds_nothing(cache) and "cache_position" not in named:
         cache = None
     if cache is not None and cache.batch_size == 1 and cache.length:
         cache = cache.repeat(given.batch)

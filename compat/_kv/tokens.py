@@ -63,6 +63,11 @@ class Tokens(NamedTuple):
         """The number of real tokens in each row."""
         return [self.width] * self.batch if self.mask is None else self.mask.sum(1).tolist()
 
+    def rows_by_length(self) -> list[list[int]]:
+        """The rows in groups that have equally many real tokens."""
+        counts = self.counts()
+        return [[row for row, own in enumerate(counts) if own == count] for count in sorted(set(counts))]
+
     def positions(self, device: torch.device) -> Tensor:
         """Each real token's position in its own row. Padding repeats the position before it."""
         return (self.full_mask(device).cumsum(1) - 1).clamp(min=0)

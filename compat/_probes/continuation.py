@@ -26,6 +26,7 @@ class Continuation(NamedTuple):
     mutates_cache: bool | None = None
     trusted_geometry: tuple[bool, ...] = (False, False, False)  # which of the config's numbers the cache has
     fingerprint: tuple[float, ...] = ()
+    windows_new_tokens: bool = False  # its own cache keeps the whole prompt, and slides over later tokens alone
 
 
 def find_continuation(harness: ProbeHarness, route: Route) -> Continuation:
@@ -34,6 +35,10 @@ def find_continuation(harness: ProbeHarness, route: Route) -> Continuation:
     if harness.error(changed[:, PREFIX:], harness.expected[:, PREFIX:]) < 5 * harness.tolerance:
         return Continuation(route, {"route": "its output hardly depends on its prefix, so no cache can be checked"})
     own = _from(harness, route, InitialCache.NOTHING)
+    if own.route.caches and _windows_new_tokens(harness, own.route):
+        evidence = {"route": "its own cache keeps the prompt and drops later tokens, unlike its uncached forward"}
+        plain = _from(harness, route, InitialCache.EMPTY)
+        return (plain if plain.route.layout else Continuation(route, evidence))._replace(windows_new_tokens=True)
     if not own.route.caches and hasattr(harness.twin, "prepare_inputs_for_generation"):
         prepared_by_model = _from(harness, route, InitialCache.PREPARED)
         own = prepared_by_model if prepared_by_model.route.caches else own
@@ -46,6 +51,12 @@ def find_continuation(harness: ProbeHarness, route: Route) -> Continuation:
         return plain
     shared = {"trusted_geometry": plain.trusted_geometry, "fingerprint": plain.fingerprint}
     return own._replace(route=own.route._replace(plain=plain.route), **shared)  # type: ignore[arg-type]
+
+
+def _windows_new_tokens(harness: ProbeHarness, route: Route) -> bool:
+    """The route has passed with a prompt longer than the twin's window. Here the tokens after it outgrow that too."""
+    has_window = route.layout is None and configs.setting(harness.twin.config, configs.WINDOW)
+    return bool(has_window) and route.min_prefix < PREFIX and not attempt(harness.continues, route, (5, *[1] * 5))[0]
 
 
 def _from(harness: ProbeHarness, route: Route, start: InitialCache) -> Continuation:

@@ -11,7 +11,7 @@ from .._execution.executor import run_step
 from .._execution.model_call import call, prepared
 from .._execution.route import InputFacts, Route
 from .._execution.step import Job, StepRequest
-from .._kv.media import Media, placeholders
+from .._kv.media import Media, per_token_names, placeholders
 from .._kv.past import Past
 from .._kv.tokens import Padding, Tokens
 from .route_search import Findings
@@ -42,6 +42,8 @@ def try_input_kind(
     if media is None:
         with twin_of(findings.twin_class(), findings.twin_config) as twin:
             return _facts(findings, twin, _synthetic(twin, tokens)) or UNPROVEN
+    if per_token_names(media.inputs):  # each such model has a rule of its own for later tokens, in its `generate`
+        return UNPROVEN
     first = _first_row(tokens, media, placeholders(config))
     if first is None:
         return None

@@ -7,17 +7,25 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, Callable, Iterator, TypeVar
 
 import torch
 
 T = TypeVar("T")
+_is_experiment = ContextVar("is_experiment", default=False)
+
+
+def in_experiment() -> bool:
+    """A model's own methods may call compat, and then so do those of its twin."""
+    return _is_experiment.get()
 
 
 def isolated(experiment: Callable[[], T]) -> T:
     """Run it on a thread of its own: autocast, inference mode and the default device all belong to a thread."""
 
     def run() -> T:
+        _is_experiment.set(True)
         with _silence(), torch.no_grad():
             return experiment()
 

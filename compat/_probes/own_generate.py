@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._model.generate_overrides import bypass_override
 from .._model.special_tokens import special_token_ids, start_token
-from .isolation import isolated
+from .isolation import in_experiment, isolated
 from .profile import Profile
 from .trials import PREFIX, ROWS, ProbeHarness, ProbeMismatch, describe_failure
 from .twin import twin_of
@@ -33,6 +34,8 @@ def own_generate_fault(
             return GenerateFault(describe_failure(error), isinstance(error, ProbeMismatch))
         return None
 
+    if in_experiment():  # or each twin would ask for another
+        return None
     key, faults = (cache_implementation, padded, use_cache), profile.findings.generate_faults
     if key not in faults:
         faults[key] = None if profile.findings.twin_config is None else isolated(trial)
@@ -42,6 +45,8 @@ def own_generate_fault(
 
 def generates_its_own_way(profile: Profile) -> bool:
     """Whether `generate` is more than a loop over `forward`. A difference that only its cache makes is a fault."""
+    if profile.findings.cache.windows_new_tokens:
+        return True
     faults = (own_generate_fault(profile, use_cache=use_cache) for use_cache in (False, True))
     return all(fault is not None and fault.is_mismatch for fault in faults)
 
@@ -69,6 +74,7 @@ def _try_own_generate(profile: Profile, cache_implementation: str | None, padded
         has_settings = getattr(twin, "generation_config", None) is not None
         if has_settings:
             twin.generation_config = type(twin.generation_config)()
+        bypass_override(twin)
         seen: list[Tensor] = []
         twin.register_forward_hook(lambda module, args, output: seen.append(output.logits[:, -1].clone()))
         length = ids.shape[1] + _STEPS
@@ -76,7 +82,6 @@ def _try_own_generate(profile: Profile, cache_implementation: str | None, padded
             pad_token_id=0, max_length=length, min_length=length, do_sample=False, num_beams=1, **options
         )
         actual = torch.stack(seen, 1)
-        new = sequences[:, -len(seen) :]  # Whisper leaves out the prompt
-        harness.check(actual, harness.uncached(torch.cat([prompt, new[:, :-1]], 1)).main[:, -len(seen) :])
-        if has_settings and not torch.equal(actual.argmax(2), new):
+        harness.check(actual, harness.uncached(sequences[:, gap:-1]).main[:, -len(actual[0]) :])
+        if has_settings and not torch.equal(actual.argmax(2), sequences[:, -len(actual[0]) :]):
             raise ProbeMismatch("chose other tokens than the likeliest")

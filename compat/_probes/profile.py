@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import weakref
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Optional, Tuple
 
 from .._execution.route import ForwardSignature, InputFacts, Route
@@ -15,7 +16,7 @@ from .._model import configs
 from .._model.rope import rope_switch
 from .._model.wrappers import find_embedding_path
 from .input_kinds import UNPROVEN, try_input_kind
-from .isolation import isolated
+from .isolation import in_experiment, isolated
 from .route_search import Findings, RouteSearch, find_route
 from .shrink import identity, length_threshold, shrink, with_short_thresholds
 
@@ -96,6 +97,8 @@ class Profile:
         if key not in self._input_facts:
             if self.route.signature.seq2seq or not self.route.causal or self.findings.twin_config is None:
                 return InputFacts(generates_alike=either is None)
+            if in_experiment():
+                return UNPROVEN
             tokens = new if media is not None or either is None else past.tokens
             if either is None and not fields >= {"input_ids", "inputs_embeds"}:
                 tokens = past.tokens.join(new) if past.tokens.fields else new
@@ -120,7 +123,7 @@ def profile_of(model: PreTrainedModel) -> Profile:
 
 
 def _findings_for(model_class: type, config: PreTrainedConfig, key: str) -> Findings:
-    with _lock:
+    with nullcontext() if in_experiment() else _lock:  # the thread that started the experiment may hold the lock
         known = _findings.setdefault(model_class, {})
         if key not in known:
             known[key] = isolated(lambda: find_route(model_class, config))

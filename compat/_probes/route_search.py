@@ -109,7 +109,11 @@ class RouteSearch:
         return Findings(route, self.evidence, cache, weakref.ref(type(self.harness.twin)), {})
 
     def with_kind(self, route: Route) -> Route:
-        harness = self.harness
+        harness, source = self.harness, self.harness.start().source
+        if source is not None and source.states is not None:
+            other = harness.uncached(harness.ids, source._replace(states=-source.states)).main
+            if torch.equal(other, harness.expected):
+                raise ProbeMismatch("ignored the encoder's last hidden state")
         has_token_rows = harness.expected.dim() == 3 and harness.expected.shape[:2] == (ROWS, WIDTH)
         outcome = f"gave an output of shape {list(harness.expected.shape)} for {WIDTH} tokens"
         if has_token_rows if route.per_token is False else route.signature.seq2seq and not has_token_rows:

@@ -30,7 +30,9 @@ TWIN = Sizes()
 FALLBACKS = (Sizes(heads=4), Sizes(layers=16))
 
 _DEPTH = re.compile(r"^(num_hidden_layers|n_layers?|num_layers|(num_)?(en|de)coder_(hidden_)?layers|depth|num_blocks)$")
-_LAYER_RULE = re.compile(r"pattern|period|interval|every|_freq$|layer_offset|first_k_|window_layers|dense_layers")
+_LAYER_RULE = re.compile(
+    r"pattern|period|interval|every|_freq$|layer_offset|first_k_|window_layers|dense_layers|sparse_step"
+)
 _LAYER_INDICES = re.compile(r"layers?_(indices|idx|ids)$|_layers$|_idxs$")
 _HEAD_COUNT = re.compile(r"(^|_)heads$|^(n|num)_head$")
 _PER_LAYER = re.compile(r"layer|block|pattern|window|intermediate|head|_list$")
@@ -51,7 +53,7 @@ _CAPS = (
 # Lengths past which attention or routing changes, and counts that multiply such a length.
 _THRESHOLD = re.compile(
     r"floor_scale|n_floor$|block_size$|^index_topk$|^index_pool_size$|_local_tokens$|^indexer_budget$|^keep_window_size$"
-    r"|^local_attention$|^local_radius$|^attention_window$|^sliding_window_size$|_window_len$|^expert_capacity$"
+    r"|^local_attention$|^local_radius$|^attention_window$|^sliding_window_size$|_window_len$|_chunk_length$|^expert_capacity$"
 )
 _THRESHOLD_COUNT = re.compile(r"^num_random_blocks$|topk_blocks$|_sink_tokens$|^index(er)?_compress")
 _NOT_REPRODUCED = {"quantization_config": "quantization", "pruned_heads": "pruned heads"}
@@ -179,6 +181,8 @@ def _small_number(name: str, value: int, factor: float, sizes: Sizes, has_heads:
         return min(value, sizes.window)
     if "vocab_size" in name or name.endswith("_vocab"):
         return min(value, sizes.vocabulary)
+    if re.search("^index(er)?_n_heads$", name):
+        return min(value, 32)  # with few, many tokens score zero, and top-k breaks such ties by the length
     if _HEAD_COUNT.search(name):
         return max(1, round(value / factor))
     if _FEED_FORWARD.search(name) and has_heads:  # without heads, as in Mamba, it is a multiple of the hidden size

@@ -33,6 +33,8 @@ def build_twin(model_class: type, config: PreTrainedConfig, budget: AllocationBu
     for name, weight in twin.named_parameters():
         if name.endswith("A_log"):
             weight.fill_(-2.0)  # a slow decay, so that recurrent state remembers the whole prefix
+        elif name.endswith(".A"):
+            weight.fill_(0.5)  # at zero, all of Doge's tokens tie for its top-k
         elif name.endswith(("dt_bias", "dt_proj.bias")):
             weight.zero_()
         elif weight.dim() > 1 and weight.requires_grad:

@@ -41,7 +41,9 @@ class Subject:
         named = {name: item.expand(len(ids), *item.shape[1:]) for name, item in self.source.items()}
         named.update({self.prefix + "input_ids": ids, self.prefix + "attention_mask": mask})
         if self.media is not None:
-            named.update(self.media.token_types(self.model, ids), **(self.media.inputs if with_media else {}))
+            named.update(
+                self.media.token_types(self.model, ids), **(self.media.beside(self.model, ids) if with_media else {})
+            )
         dtype = self.model.dtype
         return {name: item.to(dtype) if item.is_floating_point() else item.clone() for name, item in named.items()}
 
@@ -49,7 +51,8 @@ class Subject:
         return copy.deepcopy(self.reference, {id(weight): weight for weight in self.reference.parameters()})
 
     def plain(self, ids, with_media=False):
-        return self.fresh()(**self.inputs(ids, None, with_media), use_cache=False, return_dict=True).logits
+        logits = self.fresh()(**self.inputs(ids, None, with_media), use_cache=False, return_dict=True).logits
+        return logits[:, -ids.shape[1] :]  # GIT's image has rows of its own
 
     def step(self, ids, cache=None, mask=None, with_media=False):
         return compat.forward(self.model, self.inputs(ids, mask, with_media), cache=cache)
@@ -76,9 +79,9 @@ class Subject:
         for options in ({}, {"use_cache": False}):
             try:
                 return self.fresh().generate(**copy.deepcopy(inputs), **GREEDY, **options) is not None
-            except Exception:  # noqa: BLE001 - as above
-                continue
-        self.notes.add("its own generate fails")
+            except Exception as error:  # noqa: BLE001 - as above
+                reason = str(error)
+        self.notes.add(f"its own generate fails: {' '.join(reason.split())[:80]}")
         return False
 
 
@@ -150,7 +153,8 @@ def check_media(subject):
     compare("an image or a sound", first.logits, subject.plain(ids[:, :-4], True))
     if first.cache is not None:
         compare("text after it", subject.step(ids[:, -4:], first.cache).logits, whole[:, -4:])
-    if first.cache is not None and subject.media.ids:
+    follows_text = subject.takes_text and subject.media.ids
+    if first.cache is not None and follows_text:
         later = subject.step(ids[:, 4:], subject.step(ids[:, :4]).cache, with_media=True)
         compare("it after text", later.logits, whole[:, 4:])
     inputs = subject.inputs(ids, with_media=True)
@@ -163,7 +167,7 @@ def check_media(subject):
     mask = (torch.arange(ids.shape[1] + 3) >= 3).long()[None]
     padded = subject.inputs(torch.cat([IDS[2:, :3], ids], 1), mask, with_media=True)
     subject.compare_tokens("padding before it", subject.generate(padded).new_tokens[0], inputs)
-    if subject.media.ids:
+    if follows_text:
         text = subject.generate(subject.inputs(IDS[2:, :5]))
         second = subject.inputs(torch.cat([IDS[2:, :5], text.new_tokens, ids], 1), with_media=True)
         subject.compare_tokens("it in a second turn", subject.generate(second, text.cache).new_tokens[0], second)

@@ -16,7 +16,7 @@ from transformers.models.auto import modeling_auto
 
 WIDTH, HEADS, DEPTH, VOCABULARY, THRESHOLD = 128, 4, 4, 256, 16
 ORDINARY_IDS = range(20, 180)
-MOST_WEIGHTS = 40_000_000
+MOST_WEIGHTS = 130_000_000
 KINDS = {
     "causal": ["CAUSAL_LM"],
     "encoder-decoder": ["SEQ_TO_SEQ_CAUSAL_LM"],
@@ -57,33 +57,41 @@ def candidates(name):
     full = model_class.config_class(**copy.deepcopy(settings.get("built with", {})))
     if TYPES[name][0] == "causal":
         full.is_decoder = True
-    for keeps_head_size in (False, True):
+    for keeps_head_size, keeps_towers in ((False, False), (False, True), (True, False)):
         config, ids = copy.deepcopy(full), {}
+        text = config.get_text_config(decoder=True)
+        text_width = vars(text).get("hidden_size")
         for part in parts(config):
-            cut_depth(vars(part))
-            cut_widths(vars(part), keeps_head_size)
+            cut_depth(vars(part), settings.get("depth", DEPTH))
+            cut_images(vars(part))
+            if part is text or not keeps_towers:
+                cut_widths(vars(part), keeps_head_size)
+            else:
+                vars(part).update(
+                    {entry: WIDTH for entry, value in vars(part).items() if value == text_width and value}
+                )
             move_special_ids(vars(part), ids)
+        if "image_grid_thw" in inspect.signature(model_class.forward).parameters and not keeps_head_size:
+            split_rotary_axes(config)
         for path, value in settings.get("then", {}).items():
             *owners, entry = path.split(".")
             part = config
             for owner in owners:
                 part = getattr(part, owner)
             vars(part)[entry] = value
-        if "image_grid_thw" in inspect.signature(model_class.forward).parameters and not keeps_head_size:
-            split_rotary_axes(config)
         yield config
 
 
-def cut_depth(values):
+def cut_depth(values, least):
     depths = {name: value for name, value in values.items() if type(value) is int and re.search(IS_DEPTH, name)}
-    full, depth = max(depths.values(), default=0), DEPTH if "vocab_size" in values else 2
+    full, depth = max(depths.values(), default=0), least if "vocab_size" in values else 2
     lists = [name for name, value in values.items() if isinstance(value, (list, tuple)) and len(value) == full > 2]
     for name in lists:
         if len(set(map(str, values[name]))) <= 4:
             depth = max(depth, 1 + max(map(values[name].index, values[name])))
     for name, value in values.items():
-        if type(value) is int and re.search("pattern|period|interval", name) and value <= 8:
-            depth = max(depth, value)
+        if type(value) is int and re.search("pattern|period|interval|sparse_step", name) and value <= 8:
+            depth = max(depth, value + 1)
     if values.get("num_kv_shared_layers"):
         values["num_kv_shared_layers"], depth = depth, 2 * depth
     values.update({name: min(value, depth) for name, value in depths.items()})
@@ -91,6 +99,15 @@ def cut_depth(values):
     for name, value in values.items():  # the layers whose outputs are passed on
         if re.search("feature_layers?$|layers?_indices$|_indexes$", name) and isinstance(value, (list, tuple)):
             values[name] = [item if 0 <= item < depth else i % 2 for i, item in enumerate(value)]
+
+
+def cut_images(values):
+    if type(values.get("patch_size")) is int and type(values.get("image_size")) is int:
+        values["image_size"] = 4 * values["patch_size"]
+    if "image_grid_pinpoints" in values:
+        values["image_grid_pinpoints"] = [[4 * values["vision_config"].patch_size] * 2]
+    if "mm_tokens_per_image" in values:
+        values["mm_tokens_per_image"] = 4
 
 
 def cut_widths(values, keeps_head_size):
@@ -101,10 +118,12 @@ def cut_widths(values, keeps_head_size):
         width = HEADS * (hidden // heads)
 
     def small(name, value):
-        if "vocab" in name and "type" not in name:
+        if "vocab" in name and not re.search("type|additional", name):
             return min(value, VOCABULARY)
         if re.search(r"head_(dim|size)|^d_kv$|d_head$|kv_channels|rotary_dim", name):
             return value if keeps_head_size else min(value, WIDTH // HEADS // (2 if "ope_" in name else 1))
+        if re.search(r"^index(er)?_n_heads", name):
+            return 24  # with few, many tokens tie for the indexer's top-k
         if re.search(r"heads$|^n_head$|^num_head$", name):
             is_grouped = "key_value" in name or "kv" in name
             return min(value, HEADS // 2) if is_grouped and value != heads else min(value, HEADS)
@@ -114,7 +133,9 @@ def cut_widths(values, keeps_head_size):
             return min(value, 4)
         if re.search(r"^n_groups?$|topk_group|_n_groups$|expert_group", name):
             return 1
-        if re.search(IS_WIDTH, name) and not re.search(r"layers|position|patch_size|image_size|max_|num_", name):
+        if re.search(IS_WIDTH, name) and not re.search(
+            r"layers|position|patch_size|image_size|max_|num_|input_dim$", name
+        ):
             return width if value >= WIDTH else value
         return value
 
@@ -123,8 +144,6 @@ def cut_widths(values, keeps_head_size):
             values[name] = small(name, value)
         elif isinstance(value, list) and value and all(type(item) is int for item in value):
             values[name] = [small(name, item) for item in value] if not re.search(IS_TOKEN, name) else value
-    if type(values.get("patch_size")) is int and type(values.get("image_size")) is int:
-        values["image_size"] = 4 * values["patch_size"]
     for name, per_head in (("mamba_n_heads", "mamba_d_head"), ("num_heads", "head_dim")):
         expand = values.get("mamba_expand" if "mamba" in name else "expand")
         if expand and type(values.get(per_head)) is int and name in values:
@@ -183,13 +202,21 @@ def build(name, config, **options):
         raise MemoryError(f"it still has {size:,} weights")
     torch.manual_seed(0)
     model = model_class._from_config(config, **options).float().eval()
+    if model.config.is_encoder_decoder:
+        vars(model.generation_config).update(decoder_start_token_id=2, forced_eos_token_id=None)
     torch.manual_seed(1)
     for label, weight in model.named_parameters():
         if label.endswith("A_log"):
             weight.fill_(-2.0)
-        elif weight.dim() > 1 and weight.requires_grad:
+        elif weight.dim() > 1 and (weight.requires_grad or not weight.any()):
             fan_in = weight[0].numel() if weight.dim() > 3 or "conv" in label else weight.shape[-1]
             weight.normal_(std=0.8 * fan_in**-0.5)
-        elif "gate" in label or "alpha" in label:  # at zero, these would shut an image out
+        elif re.search(r"gate|alpha|\.A$", label):  # at zero, these would shut an image out, or make tokens tie
             weight.fill_(0.5)
     return model
+
+
+def with_smaller_gains(model):
+    for label, weight in model.named_parameters():
+        if re.search(r"\d\..*norm\.weight$", label):
+            weight.mul_(0.3)

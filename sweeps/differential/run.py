@@ -6,13 +6,12 @@ Give type names as arguments to try only those. The results are then not recorde
 import json
 import logging
 import multiprocessing
-import os
 import resource
+import signal
 import sys
 import traceback
 import warnings
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import comparisons
@@ -25,6 +24,7 @@ import compat
 from compat.testing import tiny_model
 
 RESULTS = Path(__file__).parents[1] / "results"
+SECONDS = 90  # for each type
 FAILURES = ("differs", "refused", "crashed")
 
 
@@ -40,14 +40,14 @@ def subject_for(name, config):
 
     def run(media):
         if subject.is_seq2seq:
-            subject.source = media.inputs
+            subject.source = media.as_source(model, comparisons.around(media))
             return subject.plain(IDS[:1])
         subject.media = media
         return subject.plain(comparisons.around(media), with_media=True)
 
     text_source = subject.source
     media = find_media(model, run)
-    subject.source = media.inputs if media and subject.is_seq2seq else text_source
+    subject.source = media.as_source(model, comparisons.around(media)) if media and subject.is_seq2seq else text_source
     subject.media, subject.has_media = None if subject.is_seq2seq else media, media is not None
     try:
         both = subject.plain(IDS[:2])
@@ -90,7 +90,7 @@ def best_subject(name):
 def check(subject):
     """Gives whether the cache was used."""
     uses_cache = subject.takes_text and comparisons.check_forward(subject)
-    if "input_ids" in subject.source:
+    if subject.source.keys() == {"input_ids"}:
         comparisons.check_padded_source(subject)
     if subject.takes_text:
         comparisons.check_generate(subject)
@@ -99,8 +99,20 @@ def check(subject):
     return uses_cache
 
 
+def check_beyond_rounding(subject):
+    """Random weights can amplify rounding. A fault would stay with smaller gains in the norms, and in float64."""
+    for change in (models.with_smaller_gains, torch.nn.Module.double):
+        try:
+            return check(subject)
+        except Differs:
+            change(subject.model)
+            change(subject.reference)
+    return check(subject)
+
+
 def try_type(name):
     resource.setrlimit(resource.RLIMIT_DATA, (10 * 2**30,) * 2)
+    signal.alarm(SECONDS)
     torch.set_grad_enabled(False)
     result = {"kind": models.TYPES[name][0], "media": False, "notes": []}
     try:
@@ -109,11 +121,7 @@ def try_type(name):
         traceback.print_exception(error) if "-v" in sys.argv else None
         return {**result, "outcome": "not tried", "reason": described(error)}
     try:
-        try:
-            uses_cache = check(subject)
-        except Differs:  # random weights can amplify rounding, but a fault would stay in float64
-            subject.model.double(), subject.reference.double()
-            uses_cache = check(subject)
+        uses_cache = check_beyond_rounding(subject)
     except Exception as error:  # noqa: BLE001 - each is a finding
         traceback.print_exception(error) if "-v" in sys.argv else None
         outcome = "differs" if isinstance(error, Differs) else "crashed"
@@ -124,13 +132,11 @@ def try_type(name):
     return {**result, "outcome": outcome, "reason": reason, "media": subject.has_media, "notes": sorted(subject.notes)}
 
 
-def in_own_process(name):
-    """A model may exhaust its process."""
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        try:
-            result = pool.apply_async(try_type, [name]).get(timeout=180)
-        except multiprocessing.TimeoutError:
-            result = {"kind": models.TYPES[name][0], "outcome": "crashed", "reason": "no result in three minutes"}
+def result_of(name, pending):
+    try:
+        result = pending.get(timeout=SECONDS + 10)
+    except multiprocessing.TimeoutError:
+        result = {"kind": models.TYPES[name][0], "outcome": "crashed", "reason": "its process died or ran out of time"}
     words = [result["outcome"], "with media" * result.get("media", 0), result["reason"], *result.get("notes", ())]
     print(f"{name} ({result['kind']}): {'; '.join(filter(None, words))}", flush=True)
     return result
@@ -143,8 +149,9 @@ def main():
     compat.generate(tiny_model("gpt2"), IDS[:, :4] % 60, max_new_tokens=2)  # imports, once for all the forks
     asked = [name for name in sys.argv[1:] if name != "-v"]
     names = asked or sorted(models.TYPES)
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        results = dict(zip(names, threads.map(in_own_process, names)))
+    with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:  # a model may exhaust its process
+        pending = {name: pool.apply_async(try_type, [name]) for name in names}
+        results = {name: result_of(name, pending[name]) for name in names}
     counts = Counter(result["outcome"] for result in results.values())
     print(dict(counts))
     if not asked:

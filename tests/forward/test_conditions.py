@@ -89,6 +89,19 @@ def test_the_threshold_of_rope_in_a_nested_config(kind):
     assert_close(logits, oracle.logits(plain, IDS[:, :24])[:, 14:])
 
 
+@pytest.mark.skipif(not tiny.present("llama"), reason="this release has no Llama")
+def test_a_model_whose_forward_calls_compat():
+    class Ported(NestedModel):
+        def forward(self, input_ids, attention_mask=None):
+            return compat.forward(self.llm, input_ids, attention_mask=attention_mask).native
+
+    config = NestedConfig()
+    config.llm_config = tiny.build("llama").config
+    model = Ported(config).eval()
+    logits = step(model, IDS[:, 6:9], step(model, IDS[:, :6]).cache).logits
+    assert_close(logits, oracle.logits(model.llm, IDS[:, :9])[:, 6:])
+
+
 def test_a_model_that_drops_its_cache_unlike_its_twin():
     model = tiny.build("gpt2", pad_token_id=None)
     cache, original = step(model, IDS[:, :6]).cache, model.forward

@@ -8,7 +8,7 @@ import tiny
 import torch
 import transformers
 from oracle import assert_close
-from samples import IMAGE, llava
+from samples import IMAGE, gemma3, llava
 
 import compat
 from compat import InputError, UnsupportedError
@@ -116,6 +116,19 @@ def test_a_padded_batch_with_images_and_beams():
     beams = described(model, IDS, pixels, num_beams=2) if tiny.released("4.54") else output
     more = compat.forward(model, TEXT[:, :1], cache=beams.cache).last_logits
     assert_close(more[:1], seen(model, torch.cat([beams.sequences, TEXT[:, :1]], 1)[:1], pixels[:1])[:, -1])
+
+
+@pytest.mark.skipif(tiny.released(before="4.52"), reason="Gemma 3 does not read token types at inference yet")
+@torch.no_grad()
+def test_an_image_that_attends_both_ways_after_a_cache():
+    model, pixels, ids = gemma3(), pictures(1), torch.cat([TEXT[1:], IDS[:1]], 1)
+    types = (ids == IMAGE).long()
+    expected = model(ids, pixel_values=pixels, token_type_ids=types, use_cache=False).logits
+    cache = compat.forward(model, ids[:, :7], token_type_ids=types[:, :7]).cache
+    later = compat.forward(model, ids[:, 7:], token_type_ids=types[:, 7:], pixel_values=pixels, cache=cache)
+    assert_close(later.logits, expected[:, 7:])
+    turn = described(model, ids, pixels, token_type_ids=types, cache=cache, output_logits=True)
+    assert_close(turn.native.logits[0], expected[:, -1])
 
 
 @pytest.mark.skipif(tiny.released(before="4.57"), reason="Qwen2-VL's config is laid out differently")

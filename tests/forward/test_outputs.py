@@ -99,3 +99,19 @@ def test_attentions_are_never_silently_none():
 def test_repr_is_short():
     output = compat.forward(tiny.build("gpt2"), torch.tensor([[5, 6]]))
     assert repr(output).startswith("ForwardOutput(logits=[1, 2, 61], cache=KVCache(length=2, batch_size=1, layers=3")
+
+
+@pytest.mark.skipif(tiny.released(before="4.57"), reason="upstream's own forward cannot be exported")
+@torch.no_grad()
+def test_a_module_that_calls_forward_can_be_exported():
+    class Scorer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = tiny.build("llama")
+
+        def forward(self, ids):
+            return compat.forward(self.model, ids).logits
+
+    scorer, ids, other = Scorer(), tiny.ids(1, 8), tiny.ids(1, 8, seed=1)
+    scorer(ids)
+    oracle.assert_close(torch.export.export(scorer, (ids,)).module()(other), oracle.logits(scorer.model, other))

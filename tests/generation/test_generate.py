@@ -153,6 +153,13 @@ def test_a_forced_last_token():
     assert tokens.tolist() == [[*oracle.greedy(model, PROMPTS[0], 5, adjust=lambda _, s: banning(s, [9])), 9]]
 
 
+@pytest.mark.skipif(released(before="4.35"), reason="the model's config overrules its generation config")
+def test_a_setting_of_the_config_can_be_switched_off_in_the_generation_config():
+    model = tiny.build("bart", forced_eos_token_id=9)
+    model.generation_config.forced_eos_token_id = None
+    assert continued(model, PROMPTS[:1]).new_tokens.tolist() == [oracle.greedy(model, PROMPTS[0], 6)]
+
+
 def test_lengths():
     model = tiny.build("gpt2")
     assert compat.generate(model, PROMPTS, eos_token_id=None).new_tokens.shape[1] == 20
