@@ -63,7 +63,7 @@ def call(job: Job, inputs: Mapping[str, Any], cache: object, source: EncoderInpu
     if cache is not None:
         keywords[job.route.keyword or ""] = cache
     states = None if source is None else _add_source(job, source, keywords)
-    model = shallow_clone(job.model) if job.needs_clone or job.route.rebuilds_itself else job.model
+    model = shallow_clone(job.model) if job.needs_clone or job.route.changes_itself else job.model
 
     def run() -> CallOutput:
         output = model(**keywords)

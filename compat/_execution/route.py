@@ -112,7 +112,7 @@ class Route(NamedTuple):
     loss: Loss | None = None
     has_virtual_tokens: bool = False  # an adapter puts virtual tokens before the real ones
     has_full_layers: bool = False  # each plain layer of its opaque cache holds every token
-    rebuilds_itself: bool = False  # a call may replace its modules, as a short input does BigBird's
+    changes_itself: bool = False  # a call leaves state on its modules, or replaces them as BigBird's does
     evidence: str = ""  # why the probe chose this stepping
 
     @property

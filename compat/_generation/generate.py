@@ -81,8 +81,9 @@ def run(plan: Plan | OverrideCall, sink: Sink | None) -> GenerateOutput:
 def _row_groups(plan: Plan) -> list[list[int]]:
     """The rows that can be searched together, or nothing if they all can."""
     prompt, has_beams = plan.prompt, plan.beams > 1
-    if prompt.others or prompt.all_media:  # these cannot be split by row
-        return []
+    if prompt.others or prompt.all_media:
+        is_by_row = prompt.tokens.mask is not None and prompt.has_extras_by_row(plan.profile.placeholders)
+        return prompt.tokens.rows_by_length() if is_by_row and may_mistake_padding(plan) else []
     if has_beams and prompt.tail.batch > 1 and not decoding.beams_keep_rows_apart(padded=False):
         return [[row] for row in range(prompt.tail.batch)]
     if prompt.tokens.mask is None:

@@ -58,7 +58,9 @@ def may_mistake_padding(plan: Plan) -> bool:
     """Whether the model's own `generate` would run, with no proof that it honours a mask. XLM's makes its own."""
     if not needs_own_generate(plan) or _option_for_real_model(plan):
         return False
-    return not plan.profile.route.causal or own_generate_fault(plan.profile, padded=True) is not None
+    if not plan.profile.route.causal or _has_unproven_input(plan):
+        return True
+    return own_generate_fault(plan.profile, padded=True) is not None
 
 
 def _option_for_real_model(plan: Plan) -> str | None:
@@ -90,6 +92,10 @@ def _cache_options(plan: Plan) -> dict[str, bool]:
     profile, option, kind = plan.profile, _option_for_real_model(plan), plan.options.get("cache_implementation")
     if plan.inspection.misnumbered or (plan.inspection.edit and not kind):
         return {"use_cache": False}
+    if profile.route.causal is False and not kind:
+        cached, uncached = (own_generate_fault(profile, use_cache=use_cache) for use_cache in (True, False))
+        if cached and not cached.is_mismatch and (uncached is None or uncached.is_mismatch):
+            return {"use_cache": False}  # with its cache it raises, as CPM-Ant does on 4.57
     if profile.route.causal is False or _has_unproven_input(plan) or generates_its_own_way(profile):
         return {}  # the uncached forward is no measure of what it does
     # A cache that is rounded or kept on another device cannot be checked on a twin, so the usual one is.

@@ -71,10 +71,11 @@ def make_plan(
 ) -> Plan:
     inner, profile, weights = inspection[:3]
     head = inner.get_output_embeddings() or getattr(inner, "lm_head", None)  # early GPT-J does not report its head
-    has_head = head is not None or getattr(inner, "can_generate", bool)()
-    # XLNet and PaliGemma attend both ways, and say in this method how they generate all the same.
-    has_own_way = len(overrides(type(inner), "prepare_inputs_for_generation")) > 1 and "MaskedLM" not in profile.name
-    if not has_head or (profile.route.causal is False and not has_own_way):
+    can_generate = getattr(inner, "can_generate", bool)()
+    has_head = head is not None or can_generate
+    # XLNet and PaliGemma attend both ways, and generate all the same.
+    has_own_way = can_generate or len(overrides(type(inner), "prepare_inputs_for_generation")) > 1
+    if not has_head or (profile.route.causal is False and (not has_own_way or "MaskedLM" in profile.name)):
         raise UnsupportedError(f"{profile.name} cannot generate: that needs a causal model with a language-model head.")
     options = resolve({name: value for name, value in keywords.items() if is_option(name)}, inner)
     named = named_inputs(inputs, **{name: value for name, value in keywords.items() if not is_option(name)})

@@ -11,7 +11,7 @@ from .._cache.access import holds_nothing, metadata_of, past_of, with_mask
 from .._cache.kvcache import KVCache
 from .._forward.arguments import split_mask, take_fields
 from .._inputs import IdsLike, Inputs, as_tensor
-from .._kv.media import Media, is_media
+from .._kv.media import Media, is_media, per_token_names
 from .._kv.past import Past, right_padded
 from .._kv.state import pick_rows
 from .._kv.tokens import Tokens, last_real_columns
@@ -39,6 +39,13 @@ class Prompt(NamedTuple):
         source, media = Inputs(self.source).to(device), Inputs(self.all_media).to(device)
         return Prompt(tokens, ids, tokens, None, source, {}, media, media)
 
+    def has_extras_by_row(self, marks: list[int]) -> bool:
+        """Whether each of the media and the other tensors has one entry for each row."""
+        ids, extras = self.ids, (*self.others.values(), *self.all_media.values())
+        if ids is None or any(isinstance(item, Tensor) and item.shape[:1] != ids.shape[:1] for item in extras):
+            return False
+        return len(set((ids[..., None] == ids.new_tensor(marks)).long().sum((1, 2)).tolist())) == 1
+
     def rows(self, rows: Tensor) -> Prompt:
         """These rows, which must be equally long, without their padding."""
         pick = pick_rows(rows)
@@ -47,14 +54,23 @@ class Prompt(NamedTuple):
             {n: pick(s) for n, s in self.source.items()},
         )
         ids = None if self.ids is None else pick(self.ids)
+        others = {name: pick(item) if isinstance(item, Tensor) else item for name, item in self.others.items()}
+        media = {name: pick(item) for name, item in self.all_media.items()}
         if tokens.mask is None:
             tail = self.tail.map(pick, len(rows), self.tail.width)
-            return Prompt(tokens, ids, tail, self.cache and self.cache.select(rows), source, {})
+            if media:
+                return Prompt(tokens, ids, tokens, None, source, others, media, media)
+            return Prompt(tokens, ids, tail, self.cache and self.cache.select(rows), source, others)
         if not tokens.fields or (self.cache is not None and self.cache.input_ids is None):
             raise UnsupportedError("generate must take the padding out here, but the cache does not know its tokens.")
         real = tokens.mask == 1
+
+        def unpadded(item: Tensor) -> Tensor:
+            return item[real].view(len(rows), -1, *item.shape[2:])
+
+        media.update({name: unpadded(media[name]) for name in per_token_names(media)})
         tokens = right_padded(tokens, 0)
-        return Prompt(tokens, None if ids is None else ids[real].view(len(rows), -1), tokens, None, source, {})
+        return Prompt(tokens, None if ids is None else unpadded(ids), tokens, None, source, others, media, media)
 
 
 def take_prompt(

@@ -60,7 +60,7 @@ def find_route(model_class: type, config: PreTrainedConfig) -> Findings:
 
 def _search(twin: PreTrainedModel, start: Route, budget: AllocationBudget) -> Findings:
     modules = BuiltModules.of(twin)
-    start = start._replace(rebuilds_itself=_rebuilds_itself(twin, start))
+    start = start._replace(changes_itself=_changes_itself(twin, start))
     search = RouteSearch(twin, start)
     with budget.unwatched():
         findings = search.run()
@@ -76,7 +76,12 @@ def _search(twin: PreTrainedModel, start: Route, budget: AllocationBudget) -> Fi
     return findings._replace(fixes=fixes, modules=modules.unchanged_in(BuiltModules.of(twin)))
 
 
-def _rebuilds_itself(twin: PreTrainedModel, start: Route) -> bool:
+def _changes_itself(twin: PreTrainedModel, start: Route) -> bool:
+    # RecurrentGemma on 4.x keeps the state of its last sequence on its modules, and starts the next from it.
+    if any(
+        name.endswith("_states") and item is None for module in twin.modules() for name, item in vars(module).items()
+    ):
+        return True
     if length_threshold(twin.config) is None:
         return False
     clone = shallow_clone(twin)

@@ -101,6 +101,11 @@ def sounds(config, takes):
         yield from ({"input_values": torch.randn(*shape)} for shape in ([1, 3200], [1, 1, 3200]))
 
 
+def changed(item):
+    """The first two numbers stay, since Pix2Struct keeps a patch's place there."""
+    return torch.cat([item[..., :2], -item[..., 2:]], -1) if item.is_floating_point() else item
+
+
 def find_media(model, run):
     """`run` gives the logits for a `Media`. None if no form is accepted and changes them."""
     config, takes = model.config, set(inspect.signature(model.forward).parameters)
@@ -132,7 +137,7 @@ def find_media(model, run):
                     if is_about_count and len(counts) < 6:
                         counts += sorted(number for number in named - {*counts} if 0 < number <= 800)
                     continue
-                other = {name: item * 0.4 if item.is_floating_point() else item for name, item in inputs.items()}
+                other = {name: changed(item) for name, item in inputs.items()}
                 if not torch.allclose(logits, run(media._replace(inputs=other)), atol=1e-3):
                     return media
     return None

@@ -31,5 +31,10 @@ zamba2: {depth: 8, then: {attention_hidden_size: 256, attention_head_dim: 64, ma
 llama4: {then: {vision_config.intermediate_size: 512, vision_config.hidden_size: 128, vision_config.projector_input_dim: 128, vision_config.projector_output_dim: 128, vision_config.vision_output_dim: 128}}
 qwen2_5_omni_thinker: {then: {vision_start_token_id: 240}}
 qwen3_omni_moe_thinker: {then: {vision_start_token_id: 240}}
-mllama: {then: {text_config.cross_attention_layers: [1], vision_config.vision_output_dim: 768}}
+mllama: {built with: {text_config: {rope_scaling: {rope_type: default}}}, then: {text_config.cross_attention_layers: [1], vision_config.vision_output_dim: 768}}
 pix2struct: {then: {vision_config.seq_len: 64}}
+encoder-decoder: {built with: {encoder: {model_type: bert}, decoder: &bert {model_type: bert, is_decoder: true, add_cross_attention: true}}}
+speech-encoder-decoder: {built with: {encoder: {model_type: wav2vec2}, decoder: *bert}}
+vision-encoder-decoder: {built with: {encoder: {model_type: vit}, decoder: *bert}}
+phi4_multimodal: {built with: {vision_config: {}, audio_config: {}}}
+blt: {then: {encoder_config.hidden_size_global: 256, decoder_config.hidden_size_global: 256, global_config.hidden_size: 256, global_config.head_dim: 64}}
