@@ -67,8 +67,9 @@ def llava():
 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION.update(image_size=8, patch_size=4)
-TEXT = {"vocab_size": 64, "hidden_size": 24, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
-GEMMA = {**TEXT, "num_key_value_heads": 1, "head_dim": 12}
+DECODER = {"hidden_size": 24, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+DECODER.update(vocab_size=64)
+GEMMA = {**DECODER, "num_key_value_heads": 1, "head_dim": 12}
 
 
 def gemma3():
@@ -85,7 +86,7 @@ def paligemma():
 
 
 def blip():
-    text = {**TEXT, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3, "encoder_hidden_size": 16}
+    text = {**DECODER, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3, "encoder_hidden_size": 16}
     config = transformers.BlipConfig(vision_config=dict(VISION), text_config=text)
     return tiny.with_known_weights(transformers.BlipForConditionalGeneration(config))
 

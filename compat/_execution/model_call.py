@@ -10,7 +10,9 @@ from torch import Tensor
 from .._kv.dynamic_cache import empty_cache
 from .._kv.layouts import DICTS
 from .._kv.past import EncoderInput
+from .._model import configs
 from .._model.shallow_clone import shallow_clone
+from .._model.window_mask import with_window_in_mask
 from .._model.wrappers import unwrap
 from .output_fixes import fix_t5_attentions, with_every_hidden_state
 from .outputs import CallOutput, read_named, read_tuple
@@ -64,6 +66,8 @@ def call(job: Job, inputs: Mapping[str, Any], cache: object, source: EncoderInpu
         keywords[job.route.keyword or ""] = cache
     states = None if source is None else _add_source(job, source, keywords)
     model = shallow_clone(job.model) if job.needs_clone or job.route.changes_itself else job.model
+    if job.route.window_in_mask and _outgrows_window(job, inputs, cache):
+        model = with_window_in_mask(model)
 
     def run() -> CallOutput:
         output = model(**keywords)
@@ -72,6 +76,13 @@ def call(job: Job, inputs: Mapping[str, Any], cache: object, source: EncoderInpu
         return read_tuple(output, "labels" in inputs, states)
 
     return with_every_hidden_state(unwrap(model), run) if _lacks_a_hidden_state(job) else run()
+
+
+def _outgrows_window(job: Job, inputs: Mapping[str, Any], cache: object) -> bool:
+    if cache is None or job.route.layout is None:  # a cache of the caller's own kind may be the preallocated one
+        return False
+    mask = inputs.get("attention_mask")
+    return mask is None or mask.shape[-1] > (configs.setting(job.inner.config, configs.WINDOW) or 0)
 
 
 def _spelling(name: str, signature: ForwardSignature) -> str:

@@ -112,6 +112,7 @@ class Route(NamedTuple):
     loss: Loss | None = None
     has_virtual_tokens: bool = False  # an adapter puts virtual tokens before the real ones
     has_full_layers: bool = False  # each plain layer of its opaque cache holds every token
+    window_in_mask: bool = False  # its layers must be kept from cutting the mask down to their sliding window
     changes_itself: bool = False  # a call leaves state on its modules, or replaces them as BigBird's does
     evidence: str = ""  # why the probe chose this stepping
 

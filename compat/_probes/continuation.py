@@ -15,6 +15,7 @@ from .._kv.dynamic_cache import full_layer_lengths
 from .._kv.layouts import recognize
 from .._kv.state import AttentionState, OpaqueState
 from .._model import configs
+from .._model.window_mask import layers_that_cut_the_mask
 from .cache_axes import find_cache_axes, watch_calls
 from .trials import PREFIX, ROWS, ProbeHarness, ProbeMismatch, attempt, describe_failure
 
@@ -45,6 +46,8 @@ def find_continuation(harness: ProbeHarness, route: Route) -> Continuation:
     if (own.route.caches and own.route.layout) or not hasattr(transformers, "DynamicCache"):
         return own
     plain = _from(harness, route, InitialCache.EMPTY)
+    if not plain.route.caches and layers_that_cut_the_mask(harness.twin):
+        plain = _from(harness, route._replace(window_in_mask=True), InitialCache.EMPTY)
     if not (plain.route.caches and plain.route.layout):
         return own
     if not own.route.caches:

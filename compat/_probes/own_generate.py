@@ -77,10 +77,13 @@ def _try_own_generate(profile: Profile, cache_implementation: str | None, padded
         bypass_override(twin)
         seen: list[Tensor] = []
         twin.register_forward_hook(lambda module, args, output: seen.append(output.logits[:, -1].clone()))
-        length = ids.shape[1] + _STEPS
+        length, given = ids.shape[1] + _STEPS, ids.clone()
         sequences = twin.generate(
             pad_token_id=0, max_length=length, min_length=length, do_sample=False, num_beams=1, **options
         )
+        starts = (0,) if source is None else (0, 1)  # a decoder's start token may be put first
+        if not any(torch.equal(sequences[:, start : start + ids.shape[1]], given) for start in starts):
+            raise ProbeMismatch("changed the prompt")
         actual = torch.stack(seen, 1)
         harness.check(actual, harness.uncached(sequences[:, gap:-1]).main[:, -len(actual[0]) :])
         if has_settings and not torch.equal(actual.argmax(2), sequences[:, -len(actual[0]) :]):

@@ -15,13 +15,13 @@ from compat import KVCache, UnsupportedError
 IDS = tiny.prompts(3, 12)
 # The uncached forward of Mamba 2 is not causal before 4.48: its chunks leak into one another.
 FAMILIES = [family for family in tiny.EVERY_FAMILY if family != "mamba2" or released("4.48")]
-SLIDING = tiny.present("mistral", *(["gemma2", "gemma3_text", "gpt_oss"] if released("4.52") else []))
+SLIDING = tiny.present("mistral", *(["gemma2", "gemma3_text", "gpt_oss"] if released("4.44") else []))
 RECURRENT = [family for family in ("mamba", "mamba2", "jamba", "lfm2", "qwen3_next") if family in FAMILIES]
 
 
 def has_a_right_cache(family):
-    """Gemma 2 has a right one only if it is allocated beforehand, at a length that `forward` cannot know."""
-    return released({"t5": "2.9", "gemma2": "4.52"}.get(family))
+    """Before 4.44 Gemma 2 takes only a cache that is allocated beforehand, at a length that `forward` cannot know."""
+    return released({"t5": "2.9", "gemma2": "4.44"}.get(family))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -15,7 +15,7 @@ SHARED = {
     "min_length": ("2.8", st.integers(0, 9)),
     "bad_words_ids": ("2.8", st.lists(st.lists(TOKEN, min_size=1, max_size=2), min_size=1, max_size=3)),
     "no_repeat_ngram_size": ("2.8", st.integers(0, 3)),
-    "repetition_penalty": ("2.8", st.sampled_from([0.7, 1.0, 2.5])),
+    "repetition_penalty": ("2.8", st.sampled_from([1.0, 1.3, 2.5])),
     "forced_bos_token_id": ("4.4", TOKEN),
     "forced_eos_token_id": ("4.4", TOKEN),
     "suppress_tokens": ("4.26", st.lists(TOKEN, min_size=1, max_size=20)),

@@ -78,7 +78,8 @@ def test_whisper_keeps_its_timestamps_and_takes_long_audio(windows):
     options = {"language": "en", "max_new_tokens": 2}
     output = compat.generate(model, {"input_features": audio}, **options)
     assert torch.equal(output.sequences, model.generate(audio, **options))
-    assert (output.new_tokens > model.generation_config.no_timestamps_token_id).any()
+    if tiny.released("4.46"):  # earlier releases ignore that setting for a single window
+        assert (output.new_tokens > model.generation_config.no_timestamps_token_id).any()
 
 
 @pytest.mark.skipif(tiny.released(before="4.26"), reason="this release has no generation config")

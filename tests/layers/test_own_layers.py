@@ -109,7 +109,7 @@ def test_decoder_layers_are_those_that_run(family):
     layers = compat.decoder_layers(model)
     for layer in layers:
         layer.register_forward_hook(lambda _, args, output: outputs.append(compat.layer_output(output)))
-    oracle.logits(model, IDS[:1])
+    oracle.plain(model, IDS[:1])
     assert len(outputs) == len(layers) == compat.describe(model).num_layers
     assert {tuple(sorted(output.shape)) for output in outputs} == {(1, 9, 24)}
     assert any(module is layers for module in compat.language_model(model).modules())
