@@ -4,7 +4,7 @@ import pytest
 import tiny
 import torch
 from driving import real_rows
-from hypothesis import assume, given, seed, settings
+from hypothesis import Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 
 import compat
@@ -63,7 +63,7 @@ def model(request):
 
 
 @seed(0)
-@settings(max_examples=50, deadline=None, database=None)
+@settings(max_examples=50, deadline=None, database=None, phases=[Phase.generate])  # shrinking takes minutes
 @given(options=OPTIONS, prompt=st.lists(TOKEN, min_size=1, max_size=5), count=st.integers(5, 7))
 def test_any_options(model, options, prompt, count):
     ids = torch.tensor([prompt])
@@ -73,7 +73,11 @@ def test_any_options(model, options, prompt, count):
     forced = {options.get("forced_bos_token_id"), options.get("forced_eos_token_id")} - {None}
     assume(forced.isdisjoint(options.get("suppress_tokens", []) + options.get("begin_suppress_tokens", [])))
     torch.manual_seed(0)
-    expected = model.generate(ids, **options)[:, width:].tolist()
+    try:
+        expected = model.generate(ids, **options)[:, width:].tolist()
+    except RuntimeError as error:
+        assume("probability tensor" not in str(error))  # these options leave upstream no token to draw
+        raise
     torch.manual_seed(0)
     actual = real_rows(compat.generate(model, ids, **options))
     end = options["eos_token_id"]
