@@ -112,10 +112,10 @@ def _for_twin(sample: _Sample, special: Mapping[int, int], small: PreTrainedConf
 
 def _facts(findings: Findings, twin: PreTrainedModel, sample: _Sample) -> InputFacts | None:
     """None if the twin does not even run uncached."""
-    trials: list[_Trials] = []
+    trials: list[_InputTrials] = []
 
     def start() -> float:
-        trials.append(_Trials(findings.fixes.applied_to(twin), findings.route, sample))
+        trials.append(_InputTrials(findings.fixes.applied_to(twin), findings.route, sample))
         return 0.0
 
     if not attempt(start)[0]:
@@ -136,7 +136,7 @@ def _facts(findings: Findings, twin: PreTrainedModel, sample: _Sample) -> InputF
     )
 
 
-class _Trials:
+class _InputTrials:
     def __init__(self, twin: PreTrainedModel, route: Route, sample: _Sample) -> None:
         self._twin, self._sample, self._job = twin, sample, Job(twin, twin, route, use_cache=route.caches)
         self._expected = self._uncached(sample.tokens.fields)
