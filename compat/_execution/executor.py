@@ -8,6 +8,7 @@ from .._kv.past import Past
 from .._kv.tokens import Tokens
 from ..errors import UnsupportedError
 from .documents import feed_documents
+from .encoding import encoded_by_length, padding_misleads_encoder
 from .loss import token_loss
 from .model_call import prepared
 from .routing import Method, choose_route
@@ -19,6 +20,8 @@ _FEEDERS = {Method.DIRECT: feed, Method.UNPADDED: feed_unpadded, Method.BY_DOCUM
 
 
 def run_step(job: Job, past: Past, request: StepRequest) -> StepResult:
+    if past.source is not None and padding_misleads_encoder(job, past.source):
+        past = past._replace(source=encoded_by_length(job, past.source, request.new))
     output, after, route, regime = (_run if past.pending is None else _run_after_pending)(job, past, request)
     if request.labels is not None and output.loss is None:
         output = output._replace(loss=_computed_loss(job, output.main, request.labels, request.new))

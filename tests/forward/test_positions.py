@@ -71,3 +71,22 @@ def test_padding_does_not_make_the_attention_of_big_bird_sparse():
     logits = compat.forward(model, ids, attention_mask=mask).logits
     assert_close(logits[1:, :20], copy.deepcopy(model)(ids[1:, :20]).logits)
     assert_close(logits[:1], copy.deepcopy(model)(ids[:1]).logits)
+
+
+@pytest.mark.skipif(tiny.released(before="4.6"), reason="this release has no BigBird-Pegasus")
+@torch.no_grad()
+def test_nor_that_of_the_encoder_of_big_bird_pegasus():
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 16}
+    sizes = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+    config = transformers.BigBirdPegasusConfig(vocab_size=61, d_model=16, block_size=4, num_random_blocks=2, **sizes)
+    model = tiny.with_known_weights(transformers.BigBirdPegasusForConditionalGeneration(config))
+    ids, lengths, target = tiny.ids(3, 64), (64, 20, 48), tiny.prompts(3, 5)
+    mask = (torch.arange(64) < torch.tensor(lengths)[:, None]).long()
+    first = compat.forward(model, ids, attention_mask=mask, decoder_input_ids=target[:, :3])
+    logits = compat.forward(model, None, decoder_input_ids=target[:, 3:], cache=first.cache).logits
+    tokens = compat.generate(model, ids, attention_mask=mask, max_new_tokens=3, eos_token_id=None).new_tokens
+    for row, length in enumerate(lengths):
+        source = ids[row, None, :length]
+        alone = copy.deepcopy(model)(source, decoder_input_ids=target[row, None], use_cache=False).logits
+        assert_close(logits[row, None], alone[:, 3:])
+        assert torch.equal(tokens[row], copy.deepcopy(model).generate(source, min_length=4, max_length=4)[0, 1:])
