@@ -1,22 +1,24 @@
-"""Writes docs/support.md from the results of both sweeps."""
+"""Writes docs/support.md from the results of both sweeps. A sweep that has no results here keeps its section."""
 
 import itertools
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
 from packaging.version import Version
 
 RESULTS = Path(__file__).with_name("results")
+PAGE = Path(__file__).parents[1] / "docs" / "support.md"
 OUTCOMES = {
-    "cache": "Right, with the cache",
-    "recompute": "Right, by recomputing",
+    "cache": "Equal, with the cache",
+    "recompute": "Equal, by recomputing",
     "refused": "Refused",
-    "wrong": "Wrong",
+    "differs": "Differs",
     "crashed": "Crashed",
-    "uncached forward fails": "Not tried: upstream's uncached forward fails or contradicts itself",
-    "not built": "Not tried: no tiny model could be built",
+    "not tried": "Not tried",
 }
+KINDS = ("causal", "encoder-decoder", "image-text", "speech")
 SHORT_ROUTES = {"all": "at once", "one": "in steps", "recompute": "recompute"}
 
 
@@ -54,33 +56,62 @@ patch. The keyword and the layout are GPT-2's. The other columns say how each fa
 
 def model_types():
     runs = results("types")
-    counts = [Counter(outcome for outcome, _ in run.values()) for run in runs.values()]
-    totals = table(["", *runs], [[label, *(count[outcome] for count in counts)] for outcome, label in OUTCOMES.items()])
-    parts = [
-        f"""## Model types
+    introduction = """## Model types
 
-Each causal and encoder-decoder type is built tiny, with random weights. Its logits after a cache, after a fork, after a
-rollback and after a hole in the padding must be within 1e-4 of the uncached forward. A type that misses this in float32
-is tried again in float64, to tell rounding from a fault.
+The sweep builds each type that generates, with random weights and with other code than the probes' twins. Lengths past
+which a setting acts are cut to 16, and the inputs cross them. It compares compat's logits, within 1e-4, with the plain
+uncached forward: after a cache, a fork and a rollback, with padding on each side and in the middle, and with an image
+or a sound before and after a cache. It compares greedy tokens with the model's own `generate`: fresh, padded, and in a
+second turn. A miss is tried again with smaller gains in the norms and then in float64, to tell rounding from a fault.
 
-{totals}"""
-    ]
-    for release, run in runs.items():
-        cached = ", ".join(f"`{name}`" for name, (outcome, _) in run.items() if outcome == "cache")
-        others = [[f"`{name}`", *result] for name, result in run.items() if result[0] != "cache"]
-        others = [[name, outcome, reason[:110]] for name, outcome, reason in sorted(others, key=lambda row: row[1])]
-        parts.append(f"### {release}\n\nWith the cache: {cached}.\n\n{table(['Type', 'Outcome', 'Reason'], others)}")
-    return "\n\n".join(parts)
+A type is not tried if the sweep cannot build a small model that upstream's own forward runs consistently."""
+    return "\n\n".join([introduction, *(types_on(release, run) for release, run in runs.items())])
+
+
+def types_on(release, run):
+    counts = Counter((result["outcome"], result["kind"]) for result in run.values())
+    totals = [[label, *(counts[outcome, kind] for kind in KINDS)] for outcome, label in OUTCOMES.items()]
+    totals = [[*row, sum(row[1:])] for row in totals]
+    tried = {name: result for name, result in run.items() if result["outcome"] in ("cache", "recompute")}
+    lists = {
+        "With the cache": [name for name, result in tried.items() if result["outcome"] == "cache"],
+        "Tried on text alone, since the sweep found no image or sound that fits": [
+            name for name, result in tried.items() if result["kind"] in KINDS[2:] and not result["media"]
+        ],
+        "Compared with `generate(use_cache=False)`, since upstream's cache fails or changes its tokens": [
+            name for name, result in tried.items() if any("with its cache" in note for note in result["notes"])
+        ],
+        "Some tokens not compared, since upstream's `generate` fails on that input": [
+            name for name, result in tried.items() if any("generate fails" in note for note in result["notes"])
+        ],
+    }
+    others = sorted((result["outcome"], name, result["reason"][:110]) for name, result in run.items())
+    others = [[f"`{name}`", outcome, reason] for outcome, name, reason in others if outcome != "cache"]
+    return "\n\n".join(
+        [
+            f"### {release}",
+            table(["", *KINDS, "all"], totals),
+            *(f"{title} ({len(names)}): `{'`, `'.join(names)}`." for title, names in lists.items() if names),
+            table(["Type", "Outcome", "Reason"], others),
+        ]
+    )
+
+
+def present_section(title):
+    return re.search(rf"^## {title}\n.*?(?=\n+## |\n*\Z)", PAGE.read_text(), re.MULTILINE | re.DOTALL)[0]
 
 
 def main():
     introduction = """# Support
 
 This page is generated by `nox -t releases types -j auto`, then `python sweeps/support.py`. Both sweeps ran on Linux,
-on the CPU. The tests for CUDA, for layers on different devices and for an offloaded cache are in `tests/test_gpu.py`;
-they skip without a GPU, and none of them has been run."""
-    page = "\n\n".join([introduction, releases(), model_types()]) + "\n"
-    (Path(__file__).parents[1] / "docs" / "support.md").write_text(page)
+on the CPU. `tests/test_gpu.py` covers CUDA, layers on different devices and an offloaded cache. It skips without a GPU,
+and passes on an NVIDIA H100 with transformers 5.17.0 and torch 2.11.0."""
+    sections = [
+        releases() if results("release") else present_section("Releases"),
+        model_types() if results("types") else present_section("Model types"),
+    ]
+    PAGE.write_text("\n\n".join([introduction, *sections]) + "\n")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .._kv.past import EncoderInput
@@ -19,7 +20,8 @@ def padding_misleads_encoder(job: Job, source: EncoderInput) -> bool:
 def encoded_by_length(job: Job, source: EncoderInput, new: Tokens) -> EncoderInput:
     """`source` is padded on the right. The decoder gets one of its `new` tokens, since it cannot run without."""
     plain = job._replace(options={}, hidden_states=False, attentions=False, use_cache=False)
-    counts, states = source.tokens.counts(), {}
+    counts = source.tokens.counts()
+    states: dict[int, Tensor] = {}
     for group in source.tokens.rows_by_length():
         fields = {name: field[group, : counts[group[0]]] for name, field in source.tokens.fields.items()}
         first = {name: field[group, :1] for name, field in new.fields.items()}
