@@ -29,7 +29,7 @@ def write_in_place(model):
 
 
 def load_other_weights(model):
-    model.load_state_dict({name: weight * 0.8 for name, weight in model.state_dict().items()})
+    model.load_state_dict({name: weight * 0.8 for name, weight in model.named_parameters()}, strict=False)
     return model
 
 
