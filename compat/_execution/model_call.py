@@ -116,7 +116,9 @@ def _add_source(job: Job, source: EncoderInput, keywords: dict[str, Any]) -> Ten
     states = source.states if job.route.reuses_encoder or not has_input else None
     inputs: dict[str, Any] = {**tokens.fields, **source.signal}
     if states is not None and source.signal:  # as in `generate`; some models refuse it beside its encoding
-        inputs.pop(getattr(job.inner, "main_input_name", ""), None)
+        encoded = {name for name, item in source.signal.items() if item.is_floating_point() and "mask" not in name}
+        encoded.add(getattr(job.inner, "main_input_name", ""))
+        inputs = {name: item for name, item in inputs.items() if name not in encoded}
     if "input_ids" in job.route.signature.parameters:
         inputs.setdefault("input_ids", None)
     if tokens.width:

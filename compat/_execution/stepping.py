@@ -124,7 +124,8 @@ def inputs_for(job: Job, seen: Tokens, part: Tokens, pruned: int = 0) -> dict[st
         inputs["attention_mask"] = seen.columns(pruned, seen.width).full_mask(part.device)
     if route.positions and "cache_position" in parameters:
         inputs["cache_position"] = torch.arange(start - pruned, seen.width - pruned, device=part.device)
-    if pruned or (route.positions if seen.mask is None else route.padded_positions):
+    # A first, unpadded call gets no positions: the model's own are right, and may follow its images.
+    if pruned or (route.positions and start if seen.mask is None else route.padded_positions):
         name = "decoder_position_ids" if route.signature.seq2seq else "position_ids"
         if name in parameters and "position_ids" not in inputs:
             inputs["position_ids"] = seen.positions(part.device)[:, start:].contiguous()

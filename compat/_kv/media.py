@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
 _INPUT = re.compile(
-    r"pixel|image|video|audio|feature|aspect_ratio|_grid|patches|spatial_shapes|^input_values|^cross_attention_mask|^qformer"
+    r"pixel|image|video|audio|feature|aspect_ratio|_grid|patches|spatial_shapes|^input_values|^cross_attention_mask"
+    r"|^qformer|^target_sizes$|^(width|height|padding_mask)$|sample_lengths$"
 )
 # These say for each token which image it may see, or is a part of.
 _PER_TOKEN = frozenset({"cross_attention_mask", "image_attention_mask", "image_embeds_position_mask"})

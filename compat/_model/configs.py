@@ -108,4 +108,4 @@ def geometry(config: ConfigLike) -> Geometry:
 
 def keeps_position_offset(model: PreTrainedModel) -> bool:
     """Qwen2-VL and similar models store on the model how far their images shifted the positions."""
-    return hasattr(model, "rope_deltas") or hasattr(model.base_model, "rope_deltas")
+    return any("rope_deltas" in vars(part) for part in (model, *model.children()))

@@ -17,7 +17,7 @@ from .._kv.tokens import Padding, Tokens
 from .route_search import Findings
 from .sandbox import new_generator
 from .shrink import media_twin_configs, special_id_map
-from .trials import TOLERANCE, ProbeMismatch, attempt
+from .trials import TOLERANCE, ProbeMismatch, attempt, relative_error
 from .twin import ordinary_ids, twin_of
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ class _InputTrials:
         return main
 
     def _check(self, actual: Tensor, expected: Tensor) -> float:
-        error = float((actual - expected).abs().max() / self._expected.abs().max())
+        error = relative_error(actual, expected, self._expected)
         if not error <= TOLERANCE:
             raise ProbeMismatch(f"was off by {error:.2g} of the largest output")
         return error

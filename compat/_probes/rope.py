@@ -28,7 +28,7 @@ class _RecordingDict(Dict[str, Any]):
         return super().__contains__(key)
 
     def get(self, key: str, default: object = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401 - this is `get` itself
+        return self[key] if key in self else default
 
 
 def has_rope_function(kind: str) -> bool:

@@ -42,6 +42,15 @@ class ProbeMismatch(Exception):
     """A trial ran, but its outcome is not that of the uncached forward."""
 
 
+def relative_error(actual: Tensor, expected: Tensor, scale: Tensor) -> float:
+    """As a share of the largest entry of `scale`. Chameleon bans tokens with the lowest float, which does not count."""
+
+    def without_banned(tensor: Tensor) -> Tensor:
+        return tensor.float().masked_fill(tensor <= torch.finfo(tensor.dtype).min, 0)
+
+    return float((without_banned(actual) - without_banned(expected)).abs().max() / without_banned(scale).abs().max())
+
+
 def describe_failure(error: Exception) -> str:
     if isinstance(error, ProbeMismatch):
         return str(error)
@@ -100,7 +109,7 @@ class ProbeHarness:
     def error(self, actual: Tensor, expected: Tensor) -> float:
         if actual.shape != expected.shape:
             raise ProbeMismatch(f"gave the shape {list(actual.shape)} for {list(expected.shape)}")
-        return float((actual.float() - expected.float()).abs().max() / self.expected.float().abs().max())
+        return relative_error(actual, expected, self.expected)
 
     def check(self, actual: Tensor, expected: Tensor) -> float:
         error = self.error(actual, expected)

@@ -20,6 +20,7 @@ class Differs(Exception):
 
 
 def compare(what, actual, expected):
+    actual, expected = (item.masked_fill(item < -1e30, 0) for item in (actual, expected))  # Chameleon bans tokens so
     error = float((actual - expected).abs().max() / expected.abs().max()) if actual.shape == expected.shape else 1
     if not error <= 1e-4:
         raise Differs(f"{what} off by {error:.2g}")

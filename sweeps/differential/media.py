@@ -8,7 +8,7 @@ import sys
 from typing import NamedTuple
 
 import torch
-from models import WIDTH, parts
+from models import SETTINGS, WIDTH, parts
 
 MARKS = {
     "image": ("image_token_id", "image_token_index", "img_context_token_id", "image_patch_id"),
@@ -101,6 +101,16 @@ def sounds(config, takes):
         yield from ({"input_values": torch.randn(*shape)} for shape in ([1, 3200], [1, 1, 3200]))
 
 
+def described_inputs(config, kind):
+    """Those that settings.yaml gives."""
+    entries = SETTINGS.get(config.model_type, {}).get(kind, {})
+    inputs = {
+        name: torch.tensor(entry["value"]) if "value" in entry else torch.randn(*entry)
+        for name, entry in entries.items()
+    }
+    return [inputs] if inputs else []
+
+
 def changed(item):
     """The first two numbers stay, since Pix2Struct keeps a patch's place there."""
     return torch.cat([item[..., :2], -item[..., 2:]], -1) if item.is_floating_point() else item
@@ -113,7 +123,7 @@ def find_media(model, run):
         mark = setting(config, *MARKS[kind])
         start = setting(config, "vision_start_token_id", "image_start_token_id") if kind == "image" else None
         end = setting(config, "vision_end_token_id", "image_end_token_id") if kind == "image" else None
-        for inputs in forms(config, takes):
+        for inputs in described_inputs(config, kind) or forms(config, takes):
             counts = [0] if mark is None else [4, 16]
             for count in counts:  # an error's numbers are added, since it may say how many placeholders are needed
                 ids = [token for token in (start, *[mark] * count, end) if token is not None] if count else []
@@ -122,13 +132,8 @@ def find_media(model, run):
                     logits = run(media)
                 except Exception as error:  # noqa: BLE001 - each model rejects a wrong form in its own way
                     if "-v" in sys.argv:
-                        print(
-                            config.model_type,
-                            [list(item.shape) for item in inputs.values()],
-                            count,
-                            repr(error)[:170],
-                            file=sys.stderr,
-                        )
+                        shapes = [list(item.shape) for item in inputs.values()]
+                        print(f"{config.model_type}: {shapes} with {count} marks: {error!r:.170}", file=sys.stderr)
                     numbers = [int(number) for number in re.findall(r"\d+", str(error))]
                     named = {*numbers, *(number // WIDTH for number in numbers if not number % WIDTH)}
                     is_about_count = mark is not None and re.search(

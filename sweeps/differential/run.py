@@ -104,7 +104,8 @@ def check_beyond_rounding(subject):
     for change in (models.with_smaller_gains, torch.nn.Module.double):
         try:
             return check(subject)
-        except Differs:
+        except Differs as error:
+            traceback.print_exception(error) if "-v" in sys.argv else None
             change(subject.model)
             change(subject.reference)
     return check(subject)
@@ -148,6 +149,8 @@ def main():
     torch.set_num_threads(1)
     compat.generate(tiny_model("gpt2"), IDS[:, :4] % 60, max_new_tokens=2)  # imports, once for all the forks
     asked = [name for name in sys.argv[1:] if name != "-v"]
+    if set(asked) - set(models.TYPES):
+        return f"This release has no such type that generates: {', '.join(sorted(set(asked) - set(models.TYPES)))}"
     names = asked or sorted(models.TYPES)
     with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:  # a model may exhaust its process
         pending = {name: pool.apply_async(try_type, [name]) for name in names}

@@ -143,3 +143,18 @@ def test_a_cache_that_a_hook_pruned_stays_pruned():
     padded = step(model, IDS[:, :6], mask=tiny.mask("111111", "011111")).cache
     with pytest.raises(UnsupportedError, match="a hook has pruned"):
         step(model, IDS[:, 6:], padded)
+
+
+@pytest.mark.skipif(tiny.released(before="4.0"), reason="outputs have no names")
+@torch.no_grad()
+def test_a_model_that_bans_tokens_with_the_lowest_float_keeps_its_cache():
+    class Banning(type(tiny.build("gpt2"))):  # as Chameleon does with its image tokens
+        def forward(self, *args, **keywords):
+            output = super().forward(*args, **keywords)
+            output.logits[..., :3] = torch.finfo(torch.float32).min
+            return output
+
+    model = tiny.build("gpt2", Banning)
+    assert columns_after_a_cache(model) == 3
+    logits = step(model, IDS[:, 6:], step(model, IDS[:, :6]).cache).logits
+    assert_close(logits[..., 3:], oracle.logits(model, IDS)[:, 6:, 3:])
