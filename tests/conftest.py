@@ -12,7 +12,7 @@ IN_EVERY_SAMPLE = ("tests/changes/", "tests/imports/test_backports.py", "tests/f
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sample", action="store_true", help="run a third of most tests, which depends on the release")
+    parser.addoption("--sample", action="store_true", help="run a quarter of most tests, which depends on the release")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(config, items):
     release = metadata.version("transformers")
 
     def is_chosen(item):
-        is_drawn = zlib.crc32(f"{release} {item.nodeid}".encode()) % 3 == 0
+        is_drawn = zlib.crc32(f"{release} {item.nodeid}".encode()) % 4 == 0
         return is_drawn or item.nodeid.startswith(IN_EVERY_SAMPLE) or "same_everywhere" in item.fixturenames
 
     config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])

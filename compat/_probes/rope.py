@@ -53,6 +53,8 @@ def _frequencies(kind: str, scaling: dict[str, Any]) -> Tensor:
     config = SimpleNamespace(
         rope_theta=10000.0, hidden_size=size, num_attention_heads=1, max_position_embeddings=512, rope_scaling=scaling
     )
+    if kind == "longrope":  # which takes its factor from the two lengths
+        config.original_max_position_embeddings = 64
     function = import_module("transformers.modeling_rope_utils").ROPE_INIT_FUNCTIONS[kind]
     frequencies: Tensor = isolated(lambda: function(config, "cpu"))[0]
     return frequencies

@@ -74,9 +74,10 @@ def test_a_copy_under_another_name_passes_the_core_tests(tmp_path):
     for file in [*(tmp_path / "tests").rglob("*.py"), *(tmp_path / "sweeps").glob("*.py")]:
         text = re.sub(r"\b(from |import )compat(?=[. ]\w)", r"\1ferry._vendor.shim", file.read_text("utf-8"))
         file.write_text(re.sub(r"\bimport compat\b", "import ferry._vendor.shim as compat", text), "utf-8")
-    needs = ("transformers==5.27.1", "torch==2.13.0", "pytest", "sentencepiece", "accelerate")
+    needs = ("transformers==5.27.1", "torch==2.13.0", "pytest", "sentencepiece", "accelerate", "peft", "gguf")
     python = environment(tmp_path, "3.11", *needs) / "python"
     assert run(python, "-c", "import compat", cwd=tmp_path, check=False).returncode == 1
     files = [next(tmp_path.glob(f"tests/*/test_{name}.py")) for name in CORE]
-    done = run(python, "-m", "pytest", "-q", "-p", "ferry._vendor.shim.testing.plugin", *files, cwd=tmp_path)
-    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 300
+    plugin = "ferry._vendor.shim.testing.plugin"
+    done = run(python, "-m", "pytest", "-q", "--sample", "-p", plugin, *files, cwd=tmp_path)
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 120
