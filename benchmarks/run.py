@@ -22,6 +22,7 @@ GROUPS = {
     "text": loading.text,
     "loading": loading.checkpoints,
     "shims": shims.calls,
+    "hooks": shims.hooks,
     "legacy": shims.legacy,
     "memory": growth.memory,
     "growth": growth.tenfold,

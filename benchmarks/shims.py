@@ -79,3 +79,22 @@ def legacy():
             lambda: compat.legacy.load_model(folder),
             lambda: transformers.AutoModelForCausalLM.from_pretrained(folder),
         )
+
+
+def hooks():
+    """The layers do nothing, so that the time is that of their hooks."""
+    if plain.HAS_TUPLES:
+        return
+    count, ids = 200, plain.ids(1, 1)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "vocab_size": 60000}
+    ours, theirs = (transformers.LlamaModel(transformers.LlamaConfig(num_hidden_layers=count, **sizes)) for _ in "ab")
+    for layer in (*ours.layers, *theirs.layers):
+        layer.forward = lambda hidden_states, **_: hidden_states
+    compat.hook(ours, "layer", after=lambda call: call.output)
+    for layer in theirs.layers:
+        layer.register_forward_hook(lambda module, args, keywords, output: output, with_kwargs=True)
+    compare(
+        f"`hook` on {count} empty layers, against torch's",
+        lambda: ours(ids, use_cache=False),
+        lambda: theirs(ids, use_cache=False),
+    )

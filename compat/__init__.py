@@ -19,9 +19,14 @@ if TYPE_CHECKING:
     from ._generation.stream import Stream, stream
     from ._inputs import as_inputs
     from ._keywords.call import call
+    from ._layers.cache_layers import cache_layer, set_cache_layer
     from ._layers.description import Description, describe
+    from ._layers.hook_call import HookCall
+    from ._layers.hooks import HookHandle, hook
     from ._layers.native_caches import cache_length, update_cache
-    from ._layers.structure import decoder_layers, language_model, layer_output
+    from ._layers.replay import layer_calls
+    from ._layers.rotary import rotary
+    from ._layers.structure import attention_layers, decoder_layers, language_model, layer_output
     from ._loading.model import load_model
     from ._loading.tokenizer import load_tokenizer
     from ._probes.features import features
@@ -42,7 +47,12 @@ _MODULES = {
     "_loading.tokenizer": "load_tokenizer",
     "_layers.native_caches": "cache_length update_cache",
     "_forward.output": "ForwardOutput",
-    "_layers.structure": "decoder_layers language_model layer_output",
+    "_layers.structure": "attention_layers decoder_layers language_model layer_output",
+    "_layers.cache_layers": "cache_layer set_cache_layer",
+    "_layers.hook_call": "HookCall",
+    "_layers.hooks": "HookHandle hook",
+    "_layers.replay": "layer_calls",
+    "_layers.rotary": "rotary",
     "_text.encoding": "decode encode",
     "_forward.verification": "Verification verify",
     "_cache.kvcache": "KVCache",
@@ -60,12 +70,16 @@ __all__ = [
     "Description",
     "ForwardOutput",
     "GenerateOutput",
+    "HookCall",
+    "HookHandle",
     "InputError",
     "KVCache",
     "Stream",
     "UnsupportedError",
     "Verification",
     "as_inputs",
+    "attention_layers",
+    "cache_layer",
     "cache_length",
     "call",
     "decode",
@@ -76,11 +90,15 @@ __all__ = [
     "features",
     "forward",
     "generate",
+    "hook",
     "language_model",
+    "layer_calls",
     "layer_output",
     "load_model",
     "load_tokenizer",
     "probe",
+    "rotary",
+    "set_cache_layer",
     "stream",
     "update_cache",
     "verify",

@@ -64,6 +64,10 @@ uncached forward: after a cache, a fork and a rollback, with padding on each sid
 or a sound before and after a cache. It compares greedy tokens with the model's own `generate`: fresh, padded, and in a
 second turn. A miss is tried again with smaller gains in the norms and then in float64, to tell rounding from a fault.
 
+The calls [inside a model](layers.md) are tried on each type that runs on text alone. Replayed layers and rotary
+embeddings must equal those of a plain forward, and a hook that returns what it gets must change nothing. A refusal
+there is mostly for a part that the model lacks, such as rotary embeddings.
+
 A type is not tried if the sweep cannot build a small model that upstream's own forward runs consistently."""
     return "\n\n".join([introduction, *(types_on(release, run) for release, run in runs.items())])
 
@@ -93,8 +97,19 @@ def types_on(release, run):
             table(["", *KINDS, "all"], totals),
             *(f"{title} ({len(names)}): `{'`, `'.join(names)}`." for title, names in lists.items() if names),
             table(["Type", "Outcome", "Reason"], others),
+            inside(run),
         ]
     )
+
+
+def inside(run):
+    outcomes = [result["inside"] for result in run.values() if "inside" in result]
+    counts = {call: Counter(each[call] for each in outcomes) for call in outcomes[0]}
+    rows = [
+        [call, own["equal"], own["refused"], own.total() - own["equal"] - own["refused"]]
+        for call, own in counts.items()
+    ]
+    return table(["Inside a model", "Equal", "Refused", "Differs or crashed"], rows)
 
 
 def present_section(title):

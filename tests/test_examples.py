@@ -1,4 +1,4 @@
-"""The examples on real weights. Their texts are those of plain greedy decoding on the newest release."""
+"""The examples on real weights. Every release prints the same. Without hooks, that is plain greedy decoding's text."""
 
 import runpy
 
@@ -28,3 +28,16 @@ def test_translation(capsys):
 
 def test_speculative_decoding(capsys):
     assert printed("speculative.py", capsys) == ["The ferry left the harbour at about 11.30am.", "", "The ferry was"]
+
+
+needs_hooks = pytest.mark.skipif(tiny.released(before="4.36"), reason="hooks are for 4.36 and later")
+
+
+@needs_hooks
+def test_steering(capsys):
+    assert printed("steering.py", capsys) == ["plain: hospital, and I", "steered: reception of the reception"]
+
+
+@needs_hooks
+def test_pruning(capsys):
+    assert printed("pruning.py", capsys) == ["17 of 17 keys: loss 2.81", "8 of 17 keys: loss 3.01"]

@@ -16,7 +16,7 @@ EXAMPLES = {
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL), 1)
 }
 # The first release that an example can run on, where that is not the first of all.
-FIRST_RELEASE = {"README.md 1": "4.23", "imports.md 2": "4.4"}
+FIRST_RELEASE = {"README.md 1": "4.23", "imports.md 2": "4.4", "layers.md 1": "4.36"}
 
 
 def run(name):

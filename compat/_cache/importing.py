@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._inputs import IdsLike, as_ids, as_mask
 from .._kv import trees
-from .._kv.dynamic_cache import layers_within
+from .._kv.dynamic_cache import layers_within, without_pruning_count
 from .._kv.layer import Layer
 from .._kv.layouts import FOLDED, recognize, strip_encoder_output
 from .._kv.past import Past
@@ -65,7 +65,9 @@ def common_shape(layers: Sequence[Layer]) -> tuple[int, int]:
 def past_from_native(
     native: Cache, profile: Profile, input_ids: IdsLike | None, attention_mask: IdsLike | None
 ) -> Past:
-    native, route = strip_encoder_output(native), profile.route
+    (native, removed), route = without_pruning_count(strip_encoder_output(native)), profile.route
+    if removed is not None:
+        return _pruned_past(native, removed, profile, input_ids, attention_mask)
     is_object = hasattr(native, "get_seq_length")
     if is_empty(native):
         # An empty cache of a kind that saves memory is a request for that kind.
@@ -94,6 +96,27 @@ def past_from_native(
         raise InputError(f"The tensors of this {type(native).__name__} do not show its size. Pass input_ids= too.")
     state = state._replace(native=state.writable_copy())  # upstream may go on writing into the caller's own
     return Past(_tokens(batch, length, input_ids, attention_mask, state.tensors()[0].device), state)
+
+
+def _pruned_past(
+    native: Cache, removed: int, profile: Profile, input_ids: IdsLike | None, attention_mask: IdsLike | None
+) -> Past:
+    """Its length counts the columns that `set_cache_layer` removed. Its tokens would not give these keys again."""
+    length, route = int(native.get_seq_length()) + removed, profile.route
+    is_plain = route.layout is not None and route.layout.read(native, None)
+    layers = layers_within(native) if is_plain else None
+    state: AttentionState | OpaqueState
+    if layers:
+        state = AttentionState(layers, removed, length)
+    else:
+        is_own = route.layout is None and _is_known(native, profile)
+        state = OpaqueState(native, route.axes if is_own else None, removed, length)
+        state = state._replace(native=state.writable_copy())
+    first = next(tensor for tensor in state.tensors() if tensor.dim() > 1)
+    tokens = _tokens(len(first) if first.dim() == 4 else None, length, input_ids, attention_mask, first.device)
+    if tokens.mask is not None:
+        raise InputError("A pruned cache cannot go with padding, since no mask tells which of its columns are left.")
+    return Past(tokens._replace(fields={}), state)
 
 
 def is_empty(native: Cache) -> bool:

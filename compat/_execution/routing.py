@@ -155,6 +155,8 @@ def _for_cache_kind(route: Route, past: Past, new: Tokens, padding: Padding, rol
     """Choose between the model's own kind of cache and one of plain keys and values."""
     state = past.state
     if isinstance(state, OpaqueState) and state.axes is None:  # the caller chose its kind, and no twin has used it
+        if route.caches and getattr(state.native, "cache_processor", None) is not None:
+            route = route._replace(stepping=Stepping.STEPS)  # on 4.54 and 4.55 its mask leaves out quantized tokens
         return route._replace(layout=None, axes=None, masked=True, positions=True, padded_positions=True), past
     if route.plain is None or not route.caches:
         return route, past

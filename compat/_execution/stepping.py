@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._kv.dynamic_cache import full_layer_lengths
+from .._kv.dynamic_cache import full_layer_lengths, without_pruning_count
 from .._kv.layer import Layer
 from .._kv.media import placeholders
 from .._kv.past import Past
@@ -47,6 +47,7 @@ def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
         inputs = inputs_for(job, whole.columns(0, past.tokens.width + start + size), part, pruned)
         if request.media is not None:
             inputs.update(request.media.inputs_for(whole.width))
+            inputs.setdefault("attention_mask", whole.columns(pruned, whole.width).full_mask(part.device))
         if cache is None and not start:
             cache = first_cache(job, inputs)
         if request.labels is not None:
@@ -87,9 +88,14 @@ def _state_in(
     if native is None:
         return None
     pruned, edited_to = (0, 0) if before is None else (before.pruned, before.edited_to)
+    native, removed = without_pruning_count(native)
     if route.layout is None:
-        is_short = route.axes is None and int(getattr(native, "get_seq_length", int)()) != whole.width
-        return None if is_short else OpaqueState(copy_containers(native), route.axes, pruned, edited_to)
+        if route.axes is None:  # a kind that the caller chose
+            pruned += removed or 0
+            if int(getattr(native, "get_seq_length", int)()) != whole.width - pruned:
+                return None
+            edited_to = edited_to if removed is None else whole.width
+        return OpaqueState(copy_containers(native), route.axes, pruned, edited_to)
     layers = shared_layers or route.layout.read(native, whole.batch)
     return AttentionState(layers, pruned, edited_to) if layers else None
 
@@ -101,7 +107,7 @@ def _checked(job: Job, state: State, past: Past, whole: Tokens, is_same_object: 
     else:
         lengths = full_layer_lengths(state.native) if job.route.has_full_layers and state.axes is not None else set()
     if not lengths or lengths == {whole.width - state.pruned}:
-        return state, False
+        return state, state.edited_to == whole.width
     if job.probes is None:
         return None, False
     started_afresh = past.state is not None and not is_same_object and lengths == {whole.width - past.tokens.width}

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from transformers import Cache
     from transformers.cache_utils import DynamicLayer
 
+# `set_cache_layer` leaves this attribute on a cache that it has pruned: the columns removed from its first layer.
+PRUNED = "compat_pruned"
+
 
 @lru_cache(maxsize=None)
 def _cache_utils() -> Any:
@@ -44,6 +47,15 @@ def _as_layers(pairs: Iterable[tuple[Any, Any]]) -> list[Layer] | None:
             return None
         layers.append(Layer(keys, values))
     return layers
+
+
+def without_pruning_count(native: Cache) -> tuple[Cache, int | None]:
+    """A shallow copy that lacks the count, and the count. It is None for a cache that was not pruned."""
+    if PRUNED not in getattr(native, "__dict__", ()):
+        return native, None
+    clean = object.__new__(type(native))
+    vars(clean).update(vars(native))
+    return clean, vars(clean).pop(PRUNED)
 
 
 def _read(native: Cache, container: str) -> list[Layer] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Sequence
 
 from torch import Tensor, nn
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 _TOWARD_TEXT = ("thinker", "language_model", "text_model", "text_decoder", "decoder", "llm")
 _BODIES = ("model", "transformer")
 _LAYER_LISTS = ("layers", "h", "block", "blocks", "layer")
+_NOT_SELF_ATTENTION = re.compile(r"cross|enc.*(attn|attention)", re.IGNORECASE)
+_MLPS = ("mlp", "feed_forward", "block_sparse_moe", "ffn", "ff", "moe", "mlp_block", "DenseReluDense")
 
 
 def language_model(model: nn.Module) -> PreTrainedModel:
@@ -63,6 +66,43 @@ def decoder_layers(model: nn.Module) -> nn.ModuleList:
             return found
         level = [child for owner in level for child in owner.children() if not isinstance(child, nn.ModuleList)]
     raise UnsupportedError(f"{type(unwrap(model)).__name__} keeps its layers in no one list.")
+
+
+def attention_layers(model: nn.Module) -> list[nn.Module | None]:
+    """Find each decoder layer's self-attention module.
+
+    Args:
+        model: A transformers model, wrapped or not.
+
+    Returns:
+        An entry for each layer, in order. It is None for a layer without attention, such as a hybrid's Mamba layer.
+
+    Raises:
+        InputError: `model` is not a transformers model.
+        UnsupportedError: The model has no single list of layers.
+    """
+    return [attention_in(layer) for layer in decoder_layers(model)]
+
+
+def attention_in(module: nn.Module) -> nn.Module | None:
+    """The innermost module of that kind: T5 and GPT-Neo wrap theirs in another."""
+    for name, child in module.named_children():
+        if not _NOT_SELF_ATTENTION.search(f"{name} {type(child).__name__}"):
+            found = attention_in(child) or (child if _is_attention(child) else None)
+            if found is not None:
+                return found
+    return None
+
+
+def _is_attention(module: nn.Module) -> bool:
+    names = [owner.__name__ for owner in type(module).__mro__]
+    is_named = any(re.search(r"Attention2?$|Attn$|MLA$", name) for name in names)
+    return is_named and next(module.parameters(), None) is not None  # TorchScript and kernels add modules with none
+
+
+def mlp_in(layer: nn.Module) -> nn.Module | None:
+    found = ((path.split("."), module) for path, module in layer.named_modules())
+    return next((module for path, module in found if path[-1] in _MLPS and not {*path[:-1]} & {*_MLPS}), None)
 
 
 def _is_stack(module: nn.Module) -> bool:

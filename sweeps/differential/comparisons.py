@@ -35,6 +35,8 @@ class Subject:
         self.is_seq2seq &= model.config.is_encoder_decoder
         self.prefix = "decoder_" if self.is_seq2seq else ""
         self.source = {"input_ids": SOURCE} if self.is_seq2seq else {}
+        takes = inspect.signature(model.forward).parameters
+        self.uncached = {"use_cache": False} if takes.keys() & {"use_cache", "kwargs"} else {}
         self.media, self.has_media, self.takes_text = None, False, True
 
     def inputs(self, ids, mask=None, with_media=False):
@@ -52,7 +54,9 @@ class Subject:
         return copy.deepcopy(self.reference, {id(weight): weight for weight in self.reference.parameters()})
 
     def plain(self, ids, with_media=False):
-        logits = self.fresh()(**self.inputs(ids, None, with_media), use_cache=False, return_dict=True).logits
+        logits = self.fresh()(**self.inputs(ids, None, with_media), **self.uncached, return_dict=True).logits
+        if with_media and self.media.ids and logits.shape[1] != ids.shape[1]:
+            raise ValueError("the model expands the marks itself, as some do to 4.47")
         return logits[:, -ids.shape[1] :]  # GIT's image has rows of its own
 
     def step(self, ids, cache=None, mask=None, with_media=False):

@@ -15,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 import comparisons
+import inside
 import models
 import torch
 from comparisons import IDS, Differs, Subject
@@ -111,6 +112,18 @@ def check_beyond_rounding(subject):
     return check(subject)
 
 
+def inside_outcome(check_one, subject):
+    """Here a refusal is no failure: not every model has layers that run apart, or an MLP of their own."""
+    try:
+        check_one(subject)
+    except compat.UnsupportedError:
+        return "refused"
+    except Exception as error:  # noqa: BLE001 - each is a finding
+        traceback.print_exception(error) if "-v" in sys.argv else None
+        return described(error)
+    return "equal"
+
+
 def try_type(name):
     resource.setrlimit(resource.RLIMIT_DATA, (10 * 2**30,) * 2)
     signal.alarm(SECONDS)
@@ -121,6 +134,8 @@ def try_type(name):
     except Exception as error:  # noqa: BLE001 - compat has had no part so far
         traceback.print_exception(error) if "-v" in sys.argv else None
         return {**result, "outcome": "not tried", "reason": described(error)}
+    if subject.takes_text:
+        result["inside"] = {label: inside_outcome(check_one, subject) for label, check_one in inside.CHECKS.items()}
     try:
         uses_cache = check_beyond_rounding(subject)
     except Exception as error:  # noqa: BLE001 - each is a finding
@@ -133,12 +148,18 @@ def try_type(name):
     return {**result, "outcome": outcome, "reason": reason, "media": subject.has_media, "notes": sorted(subject.notes)}
 
 
+def inside_failures(result):
+    outcomes = result.get("inside", {}).items()
+    return [f"{label}: {outcome}" for label, outcome in outcomes if outcome not in ("equal", "refused")]
+
+
 def result_of(name, pending):
     try:
         result = pending.get(timeout=SECONDS + 10)
     except multiprocessing.TimeoutError:
         result = {"kind": models.TYPES[name][0], "outcome": "crashed", "reason": "its process died or ran out of time"}
     words = [result["outcome"], "with media" * result.get("media", 0), result["reason"], *result.get("notes", ())]
+    words += inside_failures(result)
     print(f"{name} ({result['kind']}): {'; '.join(filter(None, words))}", flush=True)
     return result
 
@@ -160,7 +181,8 @@ def main():
     if not asked:
         RESULTS.mkdir(exist_ok=True)
         (RESULTS / f"types-{compat.versions.transformers}.json").write_text(json.dumps(results))
-    return any(counts[outcome] for outcome in FAILURES) or bool(asked and counts["not tried"])
+    failures = (*FAILURES, "not tried") if asked else FAILURES
+    return any(counts[outcome] for outcome in failures) or any(map(inside_failures, results.values()))
 
 
 if __name__ == "__main__":

@@ -105,3 +105,8 @@ molmo2:
     image_num_crops: {value: [1]}
 molmo3: {then: *molmo, image: *crops}
 nemotron_h_omni: {then: {image_token_id: 250, vision_config.patch_dim: 768}}
+# To 4.46, a prompt with fewer marks than this has each of them expanded by the model.
+llava: &llava {then: {image_seq_length: 1}}
+llava_next: *llava
+vipllava: *llava
+pixtral: *llava
