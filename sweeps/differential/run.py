@@ -170,9 +170,9 @@ def main():
     torch.set_num_threads(1)
     compat.generate(tiny_model("gpt2"), IDS[:, :4] % 60, max_new_tokens=2)  # imports, once for all the forks
     asked = [name for name in sys.argv[1:] if name != "-v"]
-    if set(asked) - set(models.TYPES):
-        return f"This release has no such type that generates: {', '.join(sorted(set(asked) - set(models.TYPES)))}"
-    names = asked or sorted(models.TYPES)
+    names = [name for name in asked if name in models.TYPES] if asked else sorted(models.TYPES)
+    if len(names) < len(asked):
+        print(f"This release has no such type that generates: {', '.join(sorted({*asked} - {*names}))}")
     with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:  # a model may exhaust its process
         pending = {name: pool.apply_async(try_type, [name]) for name in names}
         results = {name: result_of(name, pending[name]) for name in names}
@@ -182,7 +182,7 @@ def main():
         RESULTS.mkdir(exist_ok=True)
         (RESULTS / f"types-{compat.versions.transformers}.json").write_text(json.dumps(results))
     failures = (*FAILURES, "not tried") if asked else FAILURES
-    return any(counts[outcome] for outcome in failures) or any(map(inside_failures, results.values()))
+    return not names or any(counts[outcome] for outcome in failures) or any(map(inside_failures, results.values()))
 
 
 if __name__ == "__main__":
