@@ -30,6 +30,9 @@ CORE = (
     "describe",
     "own_layers",
     "tokenizer_files",
+    "hooks",
+    "replay",
+    "cache_layers",
 )
 # These start another interpreter or take a real model, which is slow and adds nothing about the release.
 LEFT_OUT = "not side_effects and not compiled and not a_file_resumes and not stop_strings"

@@ -48,7 +48,8 @@ def without_known_faults(model):
     """A copy whose settings make up for the release's own faults, as tests/changes/test_faults.py shows them."""
     family = model.config.model_type
     is_wider = family == "mistral" and (tiny.released(before="4.35") or tiny.released("4.39", "4.42"))
-    if not is_wider and (family != "gemma2" or model.config._attn_implementation != "sdpa"):
+    is_ignored = family == "gemma2" or (family == "mistral" and tiny.released("4.36", "4.39"))  # by SDPA
+    if not is_wider and not (is_ignored and model.config._attn_implementation == "sdpa"):
         return model
     config = copy.deepcopy(model.config)
     config.sliding_window -= is_wider

@@ -60,6 +60,8 @@ def feed(job: Job, past: Past, request: StepRequest) -> StepResult:
         rows = inputs.get("logits_to_keep", size)
         results.append(_real_token_rows(result, size, rows, has_prefix) if route.per_token else result)
         cache = result.cache
+        if route.layout is None and getattr(cache, "__dict__", {}).get("has_previous_state") is False:
+            vars(cache)["has_previous_state"] = True  # on 4.54 Jamba and its kin take a filled cache for an empty one
         if source is not None and source.states is None and route.reuses_encoder:
             source = source._replace(states=result.encoder_states)
 

@@ -72,7 +72,7 @@ class _Storage:
 
     def __init__(self, native: Cache, index: int) -> None:
         self.native, self.index = native, index
-        self.layer: Any = native.layers[index] if "layers" in vars(native) else None
+        self.layer: Any = None if "key_cache" in vars(native) else native.layers[index]
 
     @property
     def can_shrink(self) -> bool:
@@ -172,14 +172,14 @@ class _Pairs:
 def _storage(native: NativeCache, index: int) -> _Storage | _Pairs:
     own: Any = getattr(native, "self_attention_cache", native)
     attributes = getattr(own, "__dict__", {})
-    entries = own if isinstance(own, (tuple, list)) else attributes.get("layers", attributes.get("key_cache"))
+    entries = own if isinstance(own, (tuple, list)) else attributes.get("key_cache", attributes.get("layers"))
     if entries is None:
         raise InputError(f"native must be a cache of keys and values that a model uses, not {type(native).__name__}.")
     if not 0 <= index < len(entries):
         raise InputError(f"This cache holds no layer {index}: it has {len(entries)} so far.")
     if entries is own:
         return _Pairs(own, index)
-    layer = entries[index] if "layers" in attributes else own
+    layer = own if "key_cache" in attributes else entries[index]
     if hasattr(attributes.get("cache_processor") or (own if layer is own else None), "_dequantize"):
         return _QuantizedLists(own, index)
     if getattr(layer, "_quantized_keys", None) is not None:

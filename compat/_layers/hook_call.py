@@ -65,7 +65,7 @@ def count_now(cache: Any, layer: int | None) -> int | Tensor | None:
         count = cache.get_seq_length() if layer is None else cache.get_seq_length(layer)
     except (CompatError, ValueError):  # recurrent state alone
         return None
-    return count.clone() if isinstance(count, Tensor) else int(count)
+    return count.clone() if isinstance(count, Tensor) else count
 
 
 class HookCall:

@@ -86,7 +86,7 @@ def test_a_backport_only_where_upstream_lacks_the_name(name):
         ("DynamicCache", None, "4.36", r"added in 4\.36\. Install transformers>=4\.36"),
         ("models.llama.modeling_llama.LlamaModel", None, "4.28", r"added in 4\.28"),
         ("masking_utils.create_causal_mask", None, "4.53", r"added in 4\.53"),
-        ("HybridCache", "5.0", None, r"removed in 5\.0\. Use StaticCache"),
+        ("cache_utils.HybridCache", "5.0", None, r"removed in 5\.0\. Use StaticCache"),
         ("AutoModelWithLMHead", "5.0", None, r"removed in 5\.0\. Use compat\.load_model"),
         ("onnx.OnnxConfig", "5.0", None, r"removed in 5\.0\. Use the optimum"),
         ("TransfoXLModel", "5.0", None, r"removed in 5\.0\. Install transformers<5\.0"),

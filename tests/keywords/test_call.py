@@ -193,7 +193,7 @@ def test_the_callers_own_functions():
 @pytest.mark.parametrize("spelling", ["cache", "past_key_values"])
 def test_the_outermost_function_gets_the_spelling_that_it_names(way, spelling):
     def forward(self, input_ids, past_key_values=None, **kwargs):
-        return self.model(input_ids, past_key_values=past_key_values)
+        return past_key_values
 
     model, cache = tiny.build("llama"), transformers.DynamicCache()
     if way == "subclass":
@@ -202,5 +202,4 @@ def test_the_outermost_function_gets_the_spelling_that_it_names(way, spelling):
         model.forward = forward.__get__(model)
     else:
         model.forward = lambda input_ids, past_key_values=None, **kwargs: forward(model, input_ids, past_key_values)
-    call(model, tiny.ids(1, 6), **{spelling: cache})
-    assert cache.get_seq_length() == 6
+    assert call(model, tiny.ids(1, 6), **{spelling: cache}) is cache

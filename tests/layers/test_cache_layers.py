@@ -13,7 +13,7 @@ from oracle import assert_close
 import compat
 from compat import InputError, KVCache, UnsupportedError
 
-pytestmark = pytest.mark.skipif(tiny.released(before="4.38"), reason="Llama's positions follow its cache's columns")
+pytestmark = pytest.mark.skipif(tiny.released(before="4.41"), reason="Llama copies a cache object, or cannot prune")
 IDS = tiny.prompts(2, 9)
 
 

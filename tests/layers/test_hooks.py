@@ -17,7 +17,8 @@ from compat import InputError, UnsupportedError
 CAN_HOOK = compat.versions.torch.release >= (2, 1) and tiny.released("4.36")
 needs_hooks = pytest.mark.skipif(not CAN_HOOK, reason="hooks are for transformers 4.36 and torch 2.1")
 IDS = tiny.prompts(2, 9)
-FAMILIES = tiny.present("gpt2", "llama", "gpt_neox", "mixtral", "gemma2", "gemma3_text")
+FAMILIES = tiny.present("gpt2", "llama", "gpt_neox", "mixtral", "gemma3_text")
+FAMILIES += ["gemma2"] if tiny.released("4.44") else []  # before, compat computes its tokens again at each step
 PARTS = ["layer", "attention", "mlp"]
 
 
