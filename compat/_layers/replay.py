@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._execution.route import CACHE_KEYWORDS
 from .._inputs import InputsLike, moved_in_place, named_inputs
 from .._model.shallow_clone import shallow_clone
 from .._model.signatures import overrides, read_signature
@@ -44,7 +45,7 @@ def layer_calls(
     named = named_inputs(inputs, **kwargs)
     signature = read_signature(*overrides(type(inner), "forward"))
     known = signature.keywords | ({"attention_mask"} if signature.is_open else set())
-    unknown = sorted(name for name in named if name not in known or "cache" in name or "past" in name)
+    unknown = sorted(name for name in named if name not in known or name in (*CACHE_KEYWORDS, "use_cache"))
     if unknown:
         raise InputError(f"layer_calls takes the inputs that {signature.name} names, and no cache: not {unknown}.")
     moved_in_place(named, weight_info(inner).device)
