@@ -103,8 +103,7 @@ def _pruned_past(
 ) -> Past:
     """Its length counts the columns that `set_cache_layer` removed. Its tokens would not give these keys again."""
     length, route = int(native.get_seq_length()) + removed, profile.route
-    is_plain = route.layout is not None and route.layout.read(native, None)
-    layers = layers_within(native) if is_plain else None
+    layers = None if route.layout is None else route.layout.read(native, None)
     state: AttentionState | OpaqueState
     if layers:
         state = AttentionState(layers, removed, length)

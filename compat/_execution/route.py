@@ -21,6 +21,7 @@ CACHE_KEYWORDS = (
     "mems",
     "state",
 )
+LAYER_CACHE_KEYWORDS = (*CACHE_KEYWORDS, *old_spellings("layer-cache-keyword"))
 
 
 class Stepping(Enum):

@@ -7,16 +7,15 @@ from typing import Any, Iterable
 import torch
 from torch import Tensor
 
-from .._execution.route import CACHE_KEYWORDS
+from .._execution.route import LAYER_CACHE_KEYWORDS
 from .._layers.native_caches import cache_length
 from .._model.signatures import Signature
 from .._probes.versions import versions
-from ..changes.keywords import old_spellings, spellings
+from ..changes.keywords import spellings
 from ..changes.records import CHANGES
 from ..errors import UnsupportedError
 from .target import Target
 
-_CACHES = (*CACHE_KEYWORDS, *old_spellings("layer-cache-keyword"))
 _TOKENS = ("hidden_states", *spellings("inputs_embeds"), "input_ids")
 
 
@@ -28,7 +27,7 @@ def fit_layer_arguments(keywords: dict[str, Any], args: tuple[Any, ...], target:
         return
     if signature.is_open and not signature.is_upstream and "cache_position" not in signature.keywords:
         return  # the user's own `**kwargs`, which get what was given
-    cache = next((given[name] for name in _CACHES if given.get(name) is not None), None)
+    cache = next((given[name] for name in LAYER_CACHE_KEYWORDS if given.get(name) is not None), None)
     is_object = hasattr(cache, "get_seq_length")
     if is_object and signature.is_upstream and not _knows_cache_objects(signature):
         raise UnsupportedError(f"With {versions}, {signature.name} takes its cache as tuples, not as an object.")
@@ -74,7 +73,9 @@ def _check_follows_cache(position: Tensor, expected: Tensor | None, name: str) -
 
 def _fit_mask_builder(keywords: dict[str, Any], given: dict[str, Any], target: Target) -> None:
     signature = target.signature
-    for name in signature.required & {"position_ids", *_CACHES} - set(given):  # 4.53.1 demands position_ids
+    for name in signature.required & {"position_ids", *LAYER_CACHE_KEYWORDS} - set(
+        given
+    ):  # 4.53.1 demands position_ids
         keywords[name] = None
     if "position_ids" in keywords and "position_ids" not in signature.keywords:  # 4.53.0
         positions = keywords.pop("position_ids")

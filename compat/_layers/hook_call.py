@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._execution.route import CACHE_KEYWORDS
+from .._execution.route import LAYER_CACHE_KEYWORDS
 from .._model.signatures import overrides, read_signature
-from ..changes.keywords import old_spellings
 from ..errors import CompatError, InputError, UnsupportedError
 from .native_caches import cache_length
 from .rotary import given_rotary, rotary_if_any
@@ -17,8 +16,6 @@ from .structure import decoder_layers, layer_output
 
 if TYPE_CHECKING:
     from .cache_layers import NativeCache
-
-_CACHES = (*CACHE_KEYWORDS, *old_spellings("layer-cache-keyword"))
 
 
 class Parameters(NamedTuple):
@@ -30,7 +27,9 @@ class Parameters(NamedTuple):
     @staticmethod
     def of(module: nn.Module) -> Parameters:
         signature = read_signature(*overrides(type(module), "forward"))
-        return Parameters(signature.positional, next((name for name in _CACHES if name in signature.keywords), None))
+        return Parameters(
+            signature.positional, next((name for name in LAYER_CACHE_KEYWORDS if name in signature.keywords), None)
+        )
 
 
 class Arguments(NamedTuple):
@@ -41,9 +40,15 @@ class Arguments(NamedTuple):
     def named(self) -> dict[str, Any]:
         return {**dict(zip(self.parameters.positional, self.args)), **self.keywords}
 
+    def hidden_states(self) -> Tensor:
+        hidden: Tensor = self.args[0] if self.args else self.keywords[self.parameters.positional[0]]
+        return hidden
+
     def cache_name(self) -> str | None:
         """Some releases pass it under an older name than the signature's."""
-        return next((name for name in _CACHES if self.keywords.get(name) is not None), self.parameters.cache)
+        return next(
+            (name for name in LAYER_CACHE_KEYWORDS if self.keywords.get(name) is not None), self.parameters.cache
+        )
 
     def cache(self) -> Any:
         return self.named().get(self.cache_name() or "")
@@ -97,9 +102,7 @@ class HookCall:
     @property
     def hidden_states(self) -> Tensor:
         """The module's input."""
-        own = self._own
-        hidden: Tensor = own.args[0] if own.args else own.keywords[own.parameters.positional[0]]
-        return hidden
+        return self._own.hidden_states()
 
     @property
     def output(self) -> Tensor | None:
@@ -177,8 +180,7 @@ class HookCall:
 
     @property
     def _tokens(self) -> tuple[int, int]:
-        around = self._around
-        hidden = around.args[0] if around.args else around.keywords[around.parameters.positional[0]]
+        hidden = self._around.hidden_states()
         return hidden.shape[0], hidden.shape[1]
 
     @property

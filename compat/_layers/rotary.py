@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,9 @@ from .._model.wrappers import unwrap, weight_info
 from ..errors import InputError, UnsupportedError
 from .replay import record_layer_arguments
 from .structure import attention_in, decoder_layers, language_model
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 def rotary(model: nn.Module, position_ids: Tensor, layer: int = 0) -> tuple[Tensor, Tensor]:
@@ -43,17 +46,17 @@ def rotary(model: nn.Module, position_ids: Tensor, layer: int = 0) -> tuple[Tens
     return found
 
 
-def rotary_if_any(model: nn.Module, position_ids: Tensor, index: int) -> tuple[Tensor, Tensor] | None:
-    stack, layer, weights = language_model(model), decoder_layers(model)[index], weight_info(unwrap(model))
+def rotary_if_any(model: PreTrainedModel, position_ids: Tensor, index: int) -> tuple[Tensor, Tensor] | None:
+    stack, layer, weights = language_model(model), decoder_layers(model)[index], weight_info(model)
     positions = position_ids.to(weights.device or position_ids.device)
     if any(name.startswith("rotary_emb") for name in stack._modules):
         # Each position is a row of its own, so that no large mask is built.
         column = positions.reshape(-1, 1)
         inputs = {"input_ids": column * 0, "attention_mask": torch.ones_like(column), "position_ids": column}
-        if unwrap(model).config.is_encoder_decoder:
+        if model.config.is_encoder_decoder:
             size = configs.setting(stack.config, configs.HIDDEN) or 1
             inputs["encoder_hidden_states"] = column.new_zeros(len(column), 1, size, dtype=weights.dtype)
-        own = record_layer_arguments(unwrap(model), stack, inputs)[1][index]
+        own = record_layer_arguments(model, stack, inputs)[1][index]
         names = read_signature(*overrides(type(layer), "forward")).positional[1:]
         found = given_rotary({**dict(zip(names, own.args)), **own.keywords}, layer)
         if found is not None and found[0].dim() == 2:  # PhiMoE on 4.x passes a table of every position so far
